@@ -9,17 +9,20 @@ from support.servers import ModelServer
 
 from augments import Runner
 from augments.cli import execute
+from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS
 
 
 @pytest.fixture(autouse=True)
 def state(tmp_path_factory, monkeypatch):
-    """Each test has its own state folder and home, and none of the user's keys or git settings."""
+    """Each test has its own state folder and home, and none of the user's keys, caches or git settings."""
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface")))
     monkeypatch.setenv("AUGMENTS_HOME", str(folder))
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    places = [name for row in TOOLCHAINS for name in row.places]
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "GIT_", "XDG_")):
+        if name in places or name.startswith(("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "GIT_", "XDG_")):
             monkeypatch.delenv(name)
     return folder
 

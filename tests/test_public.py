@@ -1,12 +1,14 @@
 """What is promised for good: names, signatures, flags and the agent-file schema.
 
-A line may be added to tests/public, and none may be changed or removed. AUGMENTS_UPDATE=1 rewrites the files.
+A line may be added to tests/public, and none may be changed or removed. AUGMENTS_UPDATE=1 adds the new lines.
 """
 
 import importlib
 import inspect
 import json
 import os
+import re
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import typer
@@ -22,10 +24,37 @@ IN_PART = {"Inventory": ["mounts"]}
 
 
 def pinned(name, lines):
-    file, text = Path(__file__).parent / "public" / name, "".join(f"{line}\n" for line in lines)
+    """A pinned line that is no longer current must have been widened, by a line beside it."""
+    file = Path(__file__).parent / "public" / name
+    old, merged = file.read_text().splitlines(), []
+    for _, start, end, new_start, new_end in SequenceMatcher(None, old, lines := list(lines), False).get_opcodes():
+        kept, current = old[start:end], lines[new_start:new_end]
+        for line in kept if kept != current else ():
+            near = lines[max(new_start - 1, 0) : new_end + 1]
+            assert any(widens(now, line) for now in near), f"this was promised: {line[:300]}"
+        merged += kept if kept == current else kept + current
     if os.environ.get("AUGMENTS_UPDATE"):
-        file.write_text(text)
-    assert text.splitlines() == file.read_text().splitlines()
+        file.write_text("".join(f"{line}\n" for line in merged))
+    assert merged == file.read_text().splitlines()
+
+
+def widens(now, then):
+    """A signature may gain optional arguments at its end, and a schema may gain properties."""
+    if then.endswith("}") and then.partition("{")[0] == now.partition("{")[0]:
+        return holds(*(json.loads(line[line.index("{") :]) for line in (now, then)), then.split()[0].rstrip(":"))
+    head, _, tail = then.rpartition(")")
+    return bool(head and re.fullmatch(rf"{re.escape(head)}(, \*)?(, \w+=[^,]+)+\){re.escape(tail)}", now))
+
+
+def holds(now, then, key):
+    """Only the default time for a command may rise."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        may_gain = key in ("properties", "default") or now.keys() == then.keys()
+        inner = {name: key if (key, name) == ("timeout", "default") else name for name in then}
+        return may_gain and all(name in now and holds(now[name], then[name], inner[name]) for name in then)
+    if isinstance(then, list) and isinstance(now, list):
+        return len(now) == len(then) and all(holds(*pair, key) for pair in zip(now, then, strict=True))
+    return now == then or (key == "timeout" and now > then)
 
 
 def signature(function):

@@ -22,7 +22,7 @@ from .core.events import Event, Usage
 from .core.hooks import Addition, Hook, Moment, Verdict, hook
 from .core.services import RunServices
 from .core.spec import HostPath, Safe
-from .core.tools import ApprovalRequest, CapabilityResult, Effect, Tool, ToolCall
+from .core.tools import Approval, ApprovalRequest, CapabilityResult, Effect, Tool, ToolCall
 from .memory import MemoryStore, PostgresMemoryStore, SqliteMemoryStore, StaleSummaryError
 from .models.script import ScriptedModel, Turn
 from .models.spec import ModelSettings, ModelSpec, Price
@@ -92,6 +92,7 @@ __all__ = [
     "Addition",
     "Applied",
     "ApplyError",
+    "Approval",
     "ApprovalRequest",
     "AugmentsError",
     "Batch",

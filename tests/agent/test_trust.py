@@ -13,7 +13,7 @@ from augments.core.spec import Spec
 
 # A field joins this list only if it reaches nothing but the sandbox and the agent file's own folder.
 SAFE = {
-    "SandboxAgent": "name model model_settings instructions agents_md mode sandbox workspace capabilities "
+    "SandboxAgent": "name model model_settings instructions agents_md guidance mode sandbox workspace capabilities "
     "policy budget output_type",
     "Policy": "leases ask",
     "CapabilityLease": "id subject effects resources lifetime expires_at max_uses within",
@@ -26,7 +26,7 @@ SAFE = {
     "Reasoning": "effort summary",
     "ScriptedModel": "script context_window",
     "Turn": "expect say call",
-    "LocalSandbox": "mode limits runner",
+    "LocalSandbox": "mode limits runner toolchains",
     "DockerSandbox": "mode limits pull runtime",
     "KubernetesSandbox": "mode limits pull schedule_timeout start_timeout",
     "KubernetesCapability": "id",
@@ -37,7 +37,7 @@ SAFE = {
     "PluginCapability": "id path",
     "GitSource": "ref subdir",
     "Limits": "memory cpus pids disk timeout background_timeout",
-    "Manifest": "entries environment setup hide outputs",
+    "Manifest": "entries workdir environment setup hide outputs",
     "File": "content executable",
     "Dir": "",
     "LocalFile": "path",

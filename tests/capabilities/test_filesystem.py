@@ -69,7 +69,7 @@ async def test_a_patch_adds_moves_and_deletes(tools):
     ("second", "problem"),
     [
         (update("b", "absent", "x"), "b: hunk 1"),
-        (update("../b", "b", "x"), "outside the workspace"),
+        ("--- /dev/null\n+++ b/../b\n@@ -0,0 +1 @@\n+x\n", "outside the workspace"),
         ("--- /dev/null\n+++ b/b\n@@ -0,0 +1 @@\n+x\n", "exists"),
         ("--- /dev/null\n+++ b/b/under\n@@ -0,0 +1 @@\n+x\n", "b/under"),
         ("--- /dev/null\n+++ b/folder\n@@ -0,0 +1 @@\n+x\n", "folder: Is a directory"),
@@ -102,7 +102,7 @@ async def test_reading_is_paged(tools):
 
 async def test_what_is_not_an_ordinary_file_gets_a_clear_error(tools):
     await tools.session.exec("mkfifo pipe; truncate -s 17M huge; ln -s /dev/zero zero; printf 'a\\0b' > binary.png")
-    problems = {"pipe": "FIFO", "huge": "over the limit", "zero": "outside the workspace", ".": "Is a directory"}
+    problems = {"pipe": "FIFO", "huge": "over the limit", "zero": "with a command", ".": "Is a directory"}
     for tool, more in (("read_file", {}), ("view_image", {}), ("edit_file", {"old": "a", "new": "b"})):
         for path, problem in problems.items():
             assert problem in (await tools.call(tool, {"path": path, **more})).error
@@ -126,7 +126,7 @@ async def test_search_finds_names_and_lines_and_honours_gitignore(tools):
     assert await search("needle") == "src/needle.py\nsrc/a.ts:2:needle\n"
     assert await search("needle$", glob="*.{ts,js}", path="src") == "src/a.ts:2:needle\n"
     assert await search("needle", path="build") == "build/a:1:needle\n"
-    assert "outside the workspace" in await search("needle", path="home")
+    assert await search("needle", path="home") == f"{tools.session.environment['HOME']}/outside:1:needle\n"
     assert "use `glob`" in await search("*.py")
 
 

@@ -89,7 +89,7 @@ async def test_a_rule_that_would_do_nothing_is_refused(policy, error):
 def test_validate_prints_the_launch_leases(tmp_path):
     agent(mode="plan").to_file(tmp_path / "agent.yaml")
     printed = augments("validate", tmp_path / "agent.yaml").stdout
-    assert "  shell may execute on sandbox:*\n  filesystem may read on workspace:file:*\n" in printed
+    assert "  shell may execute on sandbox:*\n  filesystem may read on workspace:file:*, sandbox:file:*\n" in printed
 
 
 async def test_writing_back_a_masked_file_keeps_its_secret():

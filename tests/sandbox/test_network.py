@@ -139,7 +139,8 @@ async def test_only_allowed_hosts_are_reached_or_even_looked_up(site, full_runne
             "network",
             True,
         )
-        assert (await session.exec(f"curl -s --noproxy '*' https://127.0.0.1:{site.port}")).exit_code == 7
+        with serving() as unlisted:
+            assert (await session.exec(f"curl -s --noproxy '*' http://127.0.0.1:{unlisted.port}")).exit_code == 7
     assert [(c.host, c.allowed) for c in log] == [("site.test", True), ("other.test", False), ("private.test", False)]
     assert lookups == ["site.test", "private.test"]
 

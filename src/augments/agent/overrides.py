@@ -32,7 +32,9 @@ def override(
     if workspace is not None:
         if not os.path.isdir(os.path.expanduser(workspace)):
             raise ConfigError(f"--workspace: {workspace} is not a folder")
-        changes["workspace"] = agent.workspace.with_entries({".": LocalDir(path=workspace)})
+        manifest = agent.workspace.with_entries({".": (entry := LocalDir(path=workspace))})
+        has_workdir = (entry.path / manifest.workdir).is_dir() or manifest.workdir in manifest.entries
+        changes["workspace"] = manifest if has_workdir else manifest.replace(workdir=".")
     return agent.replace(sandbox=choose_sandbox(agent.sandbox, **sandbox), **changes)
 
 

@@ -77,7 +77,9 @@ class AgentSettings(Spec):
     instructions: Annotated[str, Safe()] = ""
     """The start of the system prompt."""
     agents_md: Annotated[bool, Safe()] = False
-    """Whether the workspace's AGENTS.md is read into the prompt."""
+    """Whether the model gets the workspace's AGENTS.md files, or in a folder with none, its CLAUDE.md."""
+    guidance: Annotated[bool, Safe()] = True
+    """Whether an agent with the shell or the file tools is told to work unattended, and to check its work."""
     mode: Annotated[Mode, Safe()] = "agent"
     """`ask` may only read. `plan` may also run commands, in a sandbox forced read-only."""
     sandbox: Annotated[Sandbox, SANDBOXES, Safe()] = LocalSandbox()

@@ -12,7 +12,7 @@ from augments.cli.terminal import can_ask, console, say
 from augments.core.errors import CredentialError
 
 if TYPE_CHECKING:
-    from augments.core.tools import ApprovalRequest
+    from augments.core.tools import Answer, ApprovalRequest
 
 _YES, _NO, _ALWAYS = ("y", "yes"), ("n", "no", ""), ("a", "always")
 
@@ -21,6 +21,11 @@ def ask_for_trust(path: Path, asks: str) -> bool:
     say(f"{path} asks for:\n{asks}", "yellow")
     say("Trust it for as long as it stays the same? [y/N]")
     return sys.stdin.readline().strip().lower() in _YES
+
+
+async def confirm(question: str) -> bool:
+    console().print(f"{question} [y/N] ", end="")
+    return (await _read_line()).strip().lower() in _YES
 
 
 def unlock(*stores: object, creating: bool = False) -> None:
@@ -44,7 +49,14 @@ class TerminalApprover:
     def __init__(self) -> None:
         self._always: list[tuple[str, dict[str, Any]]] = []
 
-    async def ask(self, request: "ApprovalRequest") -> bool | str:
+    async def ask(self, request: "ApprovalRequest") -> "Answer":
+        from augments.core.tools import HOST_TOOL, Approval
+
+        if request.tool == HOST_TOOL:
+            say(request.reason, "yellow")
+            console().print("Allow it? [y/N/a, or type a reason to refuse; y: for this run, a: for good] ", end="")
+            answer = (await _read_line()).strip()
+            return Approval.FOR_GOOD if answer.lower() in _ALWAYS else _verdict(answer)
         if (request.tool, request.arguments) in self._always:
             return True
         say(f"{request.tool}: {request.reason}", "yellow")
@@ -54,9 +66,13 @@ class TerminalApprover:
         answer = (await _read_line()).strip()
         if answer.lower() in _ALWAYS:
             self._always.append((request.tool, request.arguments))
-        if answer.lower() in (*_YES, *_ALWAYS):
-            return True
-        return False if answer.lower() in _NO else answer
+        return _verdict(answer)
+
+
+def _verdict(answer: str) -> bool | str:
+    if answer.lower() in (*_YES, *_ALWAYS):
+        return True
+    return False if answer.lower() in _NO else answer
 
 
 def _shown(arguments: dict[str, Any]) -> Iterator[str]:

@@ -32,7 +32,7 @@ def command(
     mode: Annotated[
         str | None, typer.Option("--mode", metavar="MODE", help="read-only, workspace-write or danger-full-access.")
     ] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="The default is 120.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="The default is 600.")] = None,
 ) -> None:
     """Run one command in a sandbox, and exit as it did."""
     if not flags.keys() & options.SANDBOX.keys():
@@ -76,6 +76,8 @@ async def _exec(agent: "SandboxAgent", argv: list[str]) -> "ExecResult":
             warn(str(bound.session.enforcement))
         try:
             result = await _relay(bound.session, argv)
+            if missing := await bound.session.explain_missing(result):
+                warn(missing)
         except BrokenPipeError:
             raise
         except OSError as error:

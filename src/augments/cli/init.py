@@ -3,23 +3,32 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from augments.cli import options
-from augments.cli.terminal import say
-from augments.core.errors import ConfigError
+from augments.cli.asking import confirm
+from augments.cli.terminal import can_ask, interruptible, say, warn
+from augments.core.errors import AugmentsError, ConfigError
+
+if TYPE_CHECKING:
+    from augments.sandbox.network.rules import Network
 
 
 @options.shared(options.MODEL)
 def command(
     flags: options.Flags,
     file: Annotated[Path, typer.Argument(metavar="FILE")] = Path("agent.yaml"),
+    indexes: Annotated[
+        bool | None,
+        typer.Option("--indexes/--no-indexes", help="Allow the indexes that your package clients use. Default: ask."),
+    ] = None,
 ) -> None:
-    """Write an agent file that works on the current folder."""
+    """Write an agent file that works in the current folder, with all of its checkout."""
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile
+    from augments.sandbox.workspace.monorepo import project_top
 
     if os.path.lexists(file):
         raise ConfigError(f"{file} exists already; give another name")
@@ -30,15 +39,43 @@ def command(
     if "base_url" in flags and "model" not in flags:
         raise ConfigError("--base-url needs a model's name; pass --model")
     name = flags.pop("model", "openai/gpt-5.5")
-    declaration = {
+    top = project_top(Path.cwd())
+    workdir = Path.cwd().relative_to(top).as_posix()
+    declaration: dict[str, Any] = {
         "name": Path.cwd().name or "agent",
         "model": {"name": name, **flags} if flags else name,
         "instructions": "Read before you edit, keep each change small, and run the tests before you finish.",
         "agents_md": True,
-        "workspace": {"entries": {".": {"type": "local_dir", "path": "."}}},
+        "workspace": {"entries": {".": {"type": "local_dir", "path": top}}, "workdir": workdir},
         "capabilities": ["compaction", "shell", "filesystem"],
     }
     with options.blaming_flags():
-        SandboxAgent.model_validate(declaration).to_file(file)
-    AgentFile(file, SandboxAgent).remember()  # all that it asks for was typed by the user
+        agent = SandboxAgent.model_validate(declaration)
+    if workdir != ".":
+        say(f"The agent gets all of {top}, and works in {workdir}.")
+    if indexes is not False and (network := _offer_indexes([top, Path.cwd()], indexes)):
+        agent = agent.replace(sandbox={"network": network})
+    agent.to_file(file)
+    AgentFile(file, SandboxAgent).remember()  # all that it asks for was typed or accepted by the user
     say(f'wrote {file}. Next: augments run {shlex.quote(str(file))} "fix the failing test"')
+
+
+def _offer_indexes(folders: list[Path], agreed: bool | None) -> "Network | None":
+    from augments.sandbox.backends.local.indexes import clients_for, find_indexes
+
+    async def accept(hosts: list[str]) -> bool:
+        say(f"To install dependencies, your package clients use {', '.join(hosts)}.")
+        if agreed or can_ask():
+            return agreed or await confirm("Let the agent's commands reach these?")
+        say("The agent has no network. To allow these, run `augments init --indexes` in place of this.")
+        return False
+
+    if not (clients := clients_for(folders)):
+        if agreed:
+            warn("no index is allowed: the folder has no file of a known package client, such as package.json")
+        return None
+    try:
+        return interruptible(lambda: find_indexes(clients, accept))
+    except AugmentsError as error:
+        warn(f"your package clients could not be asked for their indexes: {error}")
+        return None

@@ -13,7 +13,7 @@ from augments.cli.garbage import freeze_imports
 from augments.cli.terminal import can_ask, console, one_line, say, warn
 from augments.core import events
 from augments.core.text import counted, printable
-from augments.core.tools import ApprovalRequest, Effect
+from augments.core.tools import Answer, ApprovalRequest, Effect
 from augments.runner.options import Options
 from augments.runner.state import RunState
 from augments.sandbox.session.site import Enforcement
@@ -82,7 +82,7 @@ class Progress:
         """With nobody at a terminal, a call that needs approval pauses the run."""
         return Options(approve=self._approve if can_ask() else None)
 
-    async def _approve(self, request: ApprovalRequest) -> bool | str:
+    async def _approve(self, request: ApprovalRequest) -> Answer:
         with self.paused():
             return await self._approver.ask(request)
 

@@ -18,6 +18,7 @@ def command(
         str | None, typer.Argument(metavar="MESSAGE", help="More to tell the agent, or a call's id.")
     ] = None,
     approve: Annotated[bool, typer.Option("--approve", help="Approve the calls that wait, or one by id.")] = False,
+    for_good: Annotated[bool, typer.Option("--for-good", help="Approve, and allow a host in later runs too.")] = False,
     deny: Annotated[bool, typer.Option("--deny", help="Refuse them, or one by id.")] = False,
     apply: options.Apply = False,
     as_json: options.Json = False,
@@ -26,21 +27,24 @@ def command(
     from augments.agent.overrides import override
     from augments.cli.outcome import Work, carry_out
     from augments.cli.progress import Progress
+    from augments.core.tools import Approval
     from augments.runner import lifecycle, stored_agent
     from augments.runner.log import RunLog
     from augments.runner.past import Past
+    from augments.runner.resuming import Answers
 
+    approve = approve or for_good
     if approve and deny:
         raise ConfigError("give one of --approve and --deny")
 
     def prepare(progress: Progress) -> Work:
         log, said = RunLog.find(run), message or None
-        answers: bool | dict[str, bool] | None = None
+        answers: Answers | None = None
         if approve or deny:
-            answers = approve
+            answers = answer = Approval.FOR_GOOD if for_good else approve
             # A mistyped id must not be taken for a yes to all, with the id as a message.
             if said and (said.startswith("call_") or said in Past.of(log.events()).asked):
-                answers, said = {said: approve}, None
+                answers, said = {said: answer}, None
         with options.blaming_flags():
             agent = override(stored_agent.load(log.folder), **flags)
         unlock(*(handle.store for handle in agent.credentials))

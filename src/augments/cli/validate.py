@@ -11,6 +11,7 @@ def command(file: options.File, as_json: options.Json = False) -> None:
     from augments.agent.authority import launch_leases
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile
+    from augments.sandbox.workspace.monorepo import partial_projects
 
     loaded = AgentFile(file, SandboxAgent)
     loaded.check()
@@ -28,6 +29,8 @@ def command(file: options.File, as_json: options.Json = False) -> None:
         show(f"  {lease}")
     if not any(capability.type == "compaction" for capability in agent.capabilities):
         show("note: `capabilities` replaces the default, and has no compaction: a long run will overflow", "yellow")
+    for warning in partial_projects(agent.workspace):
+        show(f"note: {warning}", "yellow")
     if agent.model is None:
         show("note: there is no `model`, so a run needs --model", "yellow")
     if asks := loaded.listed_asks():

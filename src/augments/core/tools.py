@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -86,7 +86,18 @@ class ApprovalRequest(ToolCall):
     """What the call would change, where its arguments do not show that."""
 
 
-Approver = Callable[[ApprovalRequest], bool | str | Awaitable[bool | str]]
+class Approval(Enum):
+    """What an approver can give besides True, False and a reason to refuse."""
+
+    FOR_GOOD = "for good"
+    """Allow a host in this agent's later runs too. For a tool's call it is the same as True."""
+
+
+HOST_TOOL, HOST_CALL = "sandbox.network", "call_host_"
+"""The `tool` of a request to reach a host, and how its id starts."""
+
+Answer = bool | str | Approval
+Approver = Callable[[ApprovalRequest], Answer | Awaitable[Answer]]
 """Gives True, False, or a reason to refuse."""
 
 

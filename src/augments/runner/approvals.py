@@ -1,17 +1,21 @@
 """Which calls need a yes, and getting it."""
 
+import asyncio
 import copy
 
-from augments.core.events import ApprovalDecided, ApprovalRequested
+from augments.core.events import ApprovalDecided, ApprovalRequested, Notice
 from augments.core.hooks import Verdict
-from augments.core.tools import ApprovalRequest, Approver, ToolCall, settle
+from augments.core.tools import HOST_TOOL, Approval, ApprovalRequest, Approver, ToolCall, settle
+from augments.runner import allowed_hosts
 from augments.runner.control import Fatal, Unanswered
 from augments.runner.state import RunState
+from augments.sandbox.network.rules import HostRequest
 
 
 class Approvals:
     def __init__(self, state: RunState, approve: Approver | None) -> None:
         self._state, self._approve = state, approve
+        self._one_question = asyncio.Lock()
         self.pending: list[ApprovalRequest] = []
         """Calls that wait for an approval which there was nobody to give."""
 
@@ -42,12 +46,24 @@ class Approvals:
         try:
             if self._approve is None:
                 raise Unanswered(request.reason)
-            answer = await settle(self._approve(copy.deepcopy(request)))
+            async with self._one_question:
+                answer = await settle(self._approve(copy.deepcopy(request)))
         except Unanswered:
             self.pending.append(request)
             raise
         except Exception as error:
             raise Fatal(error) from error
+        if answer is Approval.FOR_GOOD:
+            answer = True
+            if request.tool == HOST_TOOL:
+                emit(Notice(text=self._allow_for_good(HostRequest(**request.arguments))))
         reason = answer if isinstance(answer, str) and answer else None
         emit(ApprovalDecided(call_id=request.id, approved=answer is True, reason=reason))
         return reason or answer is True
+
+    def _allow_for_good(self, request: HostRequest) -> str:
+        try:
+            file = allowed_hosts.allow(self._state.agent, request)
+        except OSError as error:
+            return f"{request.host} is allowed for this run alone, since that could not be stored: {error.strerror}"
+        return f"{request.host} is allowed for good; to take that back, remove {file}"

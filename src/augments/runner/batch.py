@@ -48,7 +48,7 @@ class Spares:
         same = agent is self._last[0] and manifest == self._last[1]
         # Setup in a sandbox that is never used must change nothing of the user's.
         harmless = not any(isinstance(entry, Mount) and entry.writable for entry in manifest.entries.values())
-        if self._pool is None and same and harmless:
+        if self._pool is None and same and harmless and "ask_host" not in options:  # each run asks for itself
             quiet = options | {"report": lambda text: None}
             self._pool = await SandboxPool(sandbox, manifest, size=self._size, total=self._left, **quiet).__aenter__()
         elif self._pool is None:

@@ -10,13 +10,14 @@ from augments.agent.problems import conflicts, idle_rules
 from augments.core.errors import CapabilityError, ConfigError, SandboxLostError
 from augments.core.events import Notice, SandboxOpened
 from augments.core.tasks import despite_cancellation
-from augments.core.tools import Tool
+from augments.core.tools import Tool, ToolCall
 from augments.policy.credentials import SANDBOX
 from augments.policy.stores import InMemoryCredentialStore
 from augments.runner.approvals import Approvals
 from augments.runner.checkpointer import Checkpointer
 from augments.runner.clones import Clones
 from augments.runner.gate import Gate
+from augments.runner.host_approvals import HostApprovals
 from augments.runner.log import jsonable
 from augments.runner.opening import adopt_session, new_session
 from augments.runner.options import Options
@@ -57,31 +58,40 @@ class Binding:
         self.hooks = self.clones.hooks
         self.permits = Permits(state)
         self.approvals = Approvals(state, options.approve)
-        self.checkpointer = Checkpointer(state, self.clones, self.permits, resumable=resumable)
-        self.gate = Gate(state, self.hooks, self.permits, self.approvals, self.checkpointer)
+        self._hosts = HostApprovals(state, self.approvals)
         self._manifest = self.clones.extend(options.session.manifest if options.session else state.agent.workspace)
         self.prompt = Prompt(state, self.clones, self._manifest)
+        self.checkpointer = Checkpointer(state, self.clones, self.permits, self.prompt, resumable=resumable)
+        self.gate = Gate(state, self.hooks, self.permits, self.approvals, self.checkpointer, self._after_call)
+
+    async def _after_call(self, call: ToolCall) -> None:
+        await self._hosts.settle()
+        if self.prompt.agents_md and self.checkpointer.resumable:
+            await self.prompt.agents_md.follow(call)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Self]:
         """On the way out the capabilities are disposed of, the changes are kept, and then the sandbox closes."""
         state = self.state
         async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._hosts.aclose)
+            await self._hosts.resume()
             await self._get_session(stack)
             stack.push_async_exit(self._keep_changes)
             state.emit(SandboxOpened(root=state.session.root, enforcement=jsonable(state.session.enforcement)))
             for text in state.session.notices:
                 state.emit(Notice(text=text))
-            if state.agent.agents_md:
-                await self.prompt.read_agents_md()
             await self.clones.initialize(stack)
             await self.checkpointer.restore()
+            if self.checkpointer.resumable:  # else the prompt may never be asked for
+                await self.prompt.look_around()
             yield self
 
     async def _get_session(self, stack: AsyncExitStack) -> None:
         state, given = self.state, self._options.session
         if given is None:
-            state.session = await stack.enter_async_context(new_session(state, self._manifest, self._options.opener))
+            opening = new_session(state, self._manifest, self._options.opener, self._hosts.ask)
+            state.session = await stack.enter_async_context(opening)
             return
         await adopt_session(state, self._manifest, given)
         state.session = given

@@ -6,20 +6,22 @@ from augments.core.events import Checkpoint, Notice
 from augments.core.tasks import by_size
 from augments.runner.clones import Clones
 from augments.runner.permits import Permits
+from augments.runner.prompt import Prompt
 from augments.runner.state import RunState
 from augments.sandbox.workspace.changes import Changes, watching
 from augments.sandbox.workspace.saved import SavedWorkspace
 from augments.sandbox.workspace.store import Snapshot
 
-_LEASES = ""
-"""Their key among the capabilities' states. No id is empty."""
+_LEASES, _PROMPT = "", "(prompt)"
+"""Their keys among the capabilities' states. No id is empty, or has brackets."""
 
 
 class Checkpointer:
     """A run without a model is not `resumable`, so only its changes are kept."""
 
-    def __init__(self, state: RunState, clones: Clones, permits: Permits, *, resumable: bool) -> None:
+    def __init__(self, state: RunState, clones: Clones, permits: Permits, prompt: Prompt, *, resumable: bool) -> None:
         self._state, self._clones, self._permits, self.resumable = state, clones, permits, resumable
+        self._prompt = prompt
         self.since: Snapshot | None = None
         """In a session of the caller's: its files when the run began."""
         self._saving = asyncio.Lock()
@@ -36,6 +38,7 @@ class Checkpointer:
             states = None
             if self.resumable and self._clones.initialized:
                 states = {_LEASES: self._permits.broker.save(), **await self._clones.save_states()}
+                states |= {_PROMPT: dict(self._prompt.fixed)} if self._prompt.fixed else {}
             size, paths = state.checkpoints.size, len(saved.current if saved else changes or ())
             try:
                 await by_size(paths, state.checkpoints.add, states, changes, saved)
@@ -55,7 +58,8 @@ class Checkpointer:
         return saved, watching(changes, map(str, state.agent._files))
 
     async def restore(self) -> None:
-        """Give the leases and the capabilities what the last checkpoint has, if there is one."""
+        """Give the leases, the prompt and the capabilities what the last checkpoint has, if there is one."""
         states = self._state.checkpoints.state
         self._permits.broker.restore(states.get(_LEASES, {}), self._state.past.uses)
+        self._prompt.fixed = dict(states.get(_PROMPT, {}))
         await self._clones.restore_states(states)

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
@@ -34,9 +34,10 @@ class Gate:
         permits: Permits,
         approvals: Approvals,
         checkpointer: Checkpointer,
+        after_call: Callable[[ToolCall], Awaitable[None]],
     ) -> None:
         self._state, self._hooks, self._permits = state, hooks, permits
-        self._approvals, self._checkpointer = approvals, checkpointer
+        self._approvals, self._checkpointer, self._after_call = approvals, checkpointer, after_call
         self.in_order = state.caller.in_order if state.caller and not state.caller.fork else asyncio.Lock()
         """Calls are admitted in the order that the model made them, and a write ends before the next begins."""
         self.job_left_running = False
@@ -77,6 +78,7 @@ class Gate:
             with self._entered(call, intent.subject, lease):
                 result = await _run(tool, arguments, call)
             await self._keep(call, result)
+        await self._after_call(call)
         return await self._hooks.after_tool(call, result)
 
     async def _admit(self, tool: Tool[Any], arguments: Any, call: ToolCall, intent: ActionIntent) -> None:

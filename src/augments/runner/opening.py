@@ -9,17 +9,20 @@ from augments.core.events import Waiting
 from augments.policy.credentials import SANDBOX
 from augments.runner.options import Opener
 from augments.runner.state import RunState
+from augments.sandbox.network.rules import AskHost
 from augments.sandbox.session.sandbox import to_stderr
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import Manifest, Mount
 
 
 def new_session(
-    state: RunState, manifest: Manifest, opener: Opener | None
+    state: RunState, manifest: Manifest, opener: Opener | None, ask_host: AskHost
 ) -> AbstractAsyncContextManager[SandboxSession]:
     agent = state.agent
     sandbox = agent.sandbox if agent.mode == "agent" else agent.sandbox.replace(mode="read-only")
     opening = partial(opener, sandbox) if opener else sandbox.open
+    if sandbox.network and sandbox.network.ask:
+        opening = partial(opening, ask_host=ask_host)
     return opening(
         manifest,
         credentials=state.credentials,

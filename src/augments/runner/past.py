@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from augments.core import events
 from augments.core.events import Event, Item, Usage
+from augments.core.tools import HOST_CALL
 
 
 def _result_item(result: events.ToolFinished) -> Item:
@@ -30,7 +32,9 @@ class Past:
     results: dict[str, events.ToolFinished] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
     asked: dict[str, events.ApprovalRequested] = field(default_factory=dict)
-    """Calls of `reply` that wait for an approval."""
+    """Calls of `reply`, and hosts, that wait for an approval."""
+    hosts: list[tuple[dict[str, Any], bool | str]] = field(default_factory=list)
+    """Each host that was asked about, and the answer."""
     subagents: dict[str, str] = field(default_factory=dict)
     """By call id, the run that it started."""
     unsent: list[str] = field(default_factory=list)
@@ -69,7 +73,8 @@ class Past:
         results = [self.results.get(call["call_id"]) or _not_run(call["call_id"]) for call in self.calls]
         self.items += [*self.reply, *map(_result_item, results)]
         self.agent = next((r.metadata["handoff"] for r in results if "handoff" in r.metadata), self.agent)
-        self.reply, self.results, self.started, self.asked = [], {}, set(), {}
+        self.reply, self.results, self.started = [], {}, set()
+        self.asked = {call_id: asked for call_id, asked in self.asked.items() if call_id.startswith(HOST_CALL)}
 
     def _take(self, event: Event) -> None:
         if isinstance(event, events.TurnStarted | events.ModelReplied | events.MessageAdded | events.HistoryReplaced):
@@ -95,7 +100,8 @@ class Past:
             case events.ApprovalRequested():
                 self.asked[event.call_id] = event
             case events.ApprovalDecided():
-                self.asked.pop(event.call_id, None)
+                if (asked := self.asked.pop(event.call_id, None)) and event.call_id.startswith(HOST_CALL):
+                    self.hosts.append((asked.arguments, event.approved or event.reason or False))
             case events.ToolStarted():
                 self.started.add(event.call_id)
                 self.uses.update([event.lease] if event.lease else [])

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from augments.core.errors import ConfigError, unknown
 from augments.core.events import ToolFinished
-from augments.core.tools import ApprovalRequest, Approver, settle
+from augments.core.tools import Answer, Approval, ApprovalRequest, Approver, settle
 from augments.policy.redaction import holds_mask
 from augments.runner.control import Unanswered
 from augments.runner.past import Past
 from augments.runner.state import RunState
 
-Answers = bool | Mapping[str, bool | str]
+Answers = bool | Approval | Mapping[str, Answer]
 
 _UNKNOWN = (
     "the run was interrupted during this call, so its outcome is unknown. It was not run again. "
@@ -24,7 +24,7 @@ def check(state: RunState, message: str | None, answers: Answers | None) -> None
     past = state.past
     if message is not None and not (isinstance(message, str) and message.strip()):
         raise ConfigError("a message must be text that is not blank")
-    if not (answers is None or isinstance(answers, bool | Mapping)):
+    if not (answers is None or isinstance(answers, bool | Approval | Mapping)):
         raise ConfigError("approve must be a callback, True, False, or a mapping of call ids to answers")
     if not (past.start and past.start.input):
         raise ConfigError(f"the run {state.run_id} had no task, so it cannot be resumed")
@@ -70,10 +70,11 @@ def _fail_unrepeatable_calls(state: RunState) -> None:
 
 def approver(past: Past, answers: Answers | None, otherwise: Approver | None) -> Approver | None:
     """Answers cover only the calls that were waiting, with the arguments that were shown."""
-    given = dict.fromkeys(past.asked, answers) if isinstance(answers, bool) else dict(answers or {})
+    given: dict[str, Answer]
+    given = dict.fromkeys(past.asked, answers) if isinstance(answers, bool | Approval) else dict(answers or {})
     shown = {call_id: past.asked[call_id].arguments for call_id in given}
 
-    async def approve(request: ApprovalRequest) -> bool | str:
+    async def approve(request: ApprovalRequest) -> Answer:
         if request.id in given and request.arguments == shown[request.id]:
             return given.pop(request.id)
         if otherwise is None:

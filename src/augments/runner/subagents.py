@@ -1,6 +1,7 @@
 """Run an agent as a tool of another."""
 
 import asyncio
+import shlex
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -169,7 +170,9 @@ class SubagentTool(Tool[_Task]):
         whole = await asyncio.to_thread(changes.diff)
         await session.place({path: File(content=whole.encode(errors="surrogateescape"))})
         shown = clip(await asyncio.to_thread(changes.diff, for_reading=True), self._caller.state.max_result // 2)
-        return f"Its changes are not in your workspace yet. `git apply {session.locate(path)}` takes them all:\n{shown}"
+        # In a subfolder, git would pass over the rest of the patch without a word.
+        take = shlex.join(["git", *["-C", session.root] * (session.cwd != session.root), "apply", session.locate(path)])
+        return f"Its changes are not in your workspace yet. `{take}` takes them all:\n{shown}"
 
 
 def _with_mounts_read_only(manifest: Manifest) -> Manifest:

@@ -39,7 +39,7 @@ class Files(Backend):
                 await session.read(path)
             with pytest.raises(PermissionError, match="outside the workspace"):
                 await session.write(path, b"x")
-        assert (await session.exec("cd; ls; cat secret")).stdout == "secret\nsecret\n"
+        assert (await session.exec("cd; cat secret; ls new")).stdout == "secret\n"
 
     async def test_a_link_swapped_in_during_a_call_leads_nowhere(self, session: SandboxSession) -> None:
         await session.exec("echo -n secret > ~/file; mkdir real; echo -n plain > real/file; ln -s ~ link")

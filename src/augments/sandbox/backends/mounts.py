@@ -21,7 +21,9 @@ class Bind(NamedTuple):
     target: str
     writable: bool = False
     layers: str | None = None
-    """A folder with `upper` and `work` in it. Writes then go there, and leave the source as it is."""
+    """A folder for an overlay's own files. Writes then go there, and leave the source as it is."""
+    optional: bool = False
+    """Whether an overlay that cannot be mounted gives way to an empty folder."""
 
 
 class MountedFolder:
@@ -86,7 +88,7 @@ class MountedFolder:
             self._guard(git.common / "config", scratch / "config")
             if masked := checkout.hidden(at, hidden):
                 self.notices.append(still_in_history(at, masked))
-                index = next(file for name, file in checkout.files(absent=masked) if name == "index")
+                index = next(file for name, file in checkout.own_files(absent=masked) if name == "index")
                 self._guard(git.own / "index", cast(Path, index))
 
     def restore_links(self) -> None:

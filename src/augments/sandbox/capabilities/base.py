@@ -39,7 +39,7 @@ class CapabilityContext:
     session_id: str
     """The session's id."""
     cwd: str
-    """Where its commands start: the top of the workspace, as the sandbox sees it."""
+    """Where its commands start, as the sandbox sees it: the top of the workspace, or its `workdir`."""
     environment: Mapping[str, str]
     """The variables that its commands get."""
     user: str
@@ -149,7 +149,7 @@ class SandboxCapability(Spec):
 
 def bind_capability(capability: SandboxCapability, session: SandboxSession, services: RunServices) -> None:
     capability._context = CapabilityContext(
-        session, services, session.id, session.root, session.environment, session.user
+        session, services, session.id, session.cwd, session.environment, session.user
     )
 
 

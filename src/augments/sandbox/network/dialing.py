@@ -74,7 +74,7 @@ class Route:
             if not proxy:
                 raise
             return cls(host, port, [], proxy)  # behind a proxy, it may be the only one that can look names up
-        return cls(host, port, rules.choose(addresses, port), proxy)
+        return cls(host, port, rules.choose(addresses, port, host), proxy)
 
     @property
     def proxy_headers(self) -> list[tuple[bytes, bytes]]:

@@ -17,10 +17,11 @@ import h11
 
 from augments.core.events import Connection
 from augments.policy.hosts import covers, normal_host
-from augments.sandbox.network.dialing import AUTHORITY_VARIABLES, Route, host_and_port, trusted_certificates
+from augments.sandbox.network import clients
+from augments.sandbox.network.dialing import Route, host_and_port, trusted_certificates
 from augments.sandbox.network.http import Peer, end_to_end, exchange
 from augments.sandbox.network.injection import Loan, Mask, git_helper, inject, only_fetches
-from augments.sandbox.network.rules import Network, Refused, Rules
+from augments.sandbox.network.rules import AskHost, Network, Refused, Rules
 
 if TYPE_CHECKING:
     from augments.sandbox.network.certificates import Authority
@@ -29,8 +30,11 @@ _BROKEN = (OSError, h11.ProtocolError, EOFError, asyncio.LimitOverrunError, zlib
 
 
 class Proxy:
-    def __init__(self, network: Network, loans: Sequence[Loan], record: Callable[[Connection], None]) -> None:
+    def __init__(
+        self, network: Network, loans: Sequence[Loan], record: Callable[[Connection], None], ask: AskHost | None
+    ) -> None:
         self._network, self._loans, self._record = network, loans, record
+        self._ask = ask if network.ask else None
         self._trusted = trusted_certificates()
         self._poses: dict[str, ssl.SSLContext] = {}
         self._authority: Authority | None = None
@@ -38,16 +42,18 @@ class Proxy:
             from augments.sandbox.network import certificates
 
             self._authority = certificates.Authority()
+        certified = self._trusted + (self._authority.pem if self._authority else "")
+        self._trust_files = clients.trust_files(certified, self._authority is not None)
         self.enter_phase(setup=True)
 
     def enter_phase(self, setup: bool) -> None:
         network = self._network
-        self._rules = Rules([*network.allow, *(network.setup if setup else ())], network.deny)
+        self._rules = Rules([*network.allow, *(network.setup if setup else ())], network.deny, network.private)
 
-    @property
-    def certificates(self) -> str:
-        """What the sandbox should trust."""
-        return self._trusted + (self._authority.pem if self._authority else "")
+    def loopback_servers(self) -> dict[int, str]:
+        """The ports of the host's loopback that are allowed one by one, each with the name that it is listed by."""
+        listed = ((port, host) for host in clients.LOOPBACK[:2] for port in self._rules.ports(host))
+        return {int(port): host for port, host in listed if port and port.isdecimal()}
 
     @cached_property
     def _verifying(self) -> ssl.SSLContext:
@@ -55,22 +61,47 @@ class Proxy:
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many companies' own authorities would fail it
         return context
 
-    def environment(self, port: int, certificates: str, given: Mapping[str, str]) -> dict[str, str]:
-        """The variables that lead programs here, to go on top of those `given`."""
-        own = ",".join(host for host in ("localhost", "127.0.0.1", "::1") if not self._rules.mentions(host))
-        routes = {"http_proxy": f"http://127.0.0.1:{port}", "https_proxy": f"http://127.0.0.1:{port}", "no_proxy": own}
-        variables = routes | {name.upper(): value for name, value in routes.items()} | {"NODE_USE_ENV_PROXY": "1"}
-        variables |= dict.fromkeys([*AUTHORITY_VARIABLES, "CARGO_HTTP_CAINFO"], certificates)
+    def settings(self, port: int, folder: str, given: Mapping[str, str]) -> tuple[dict[str, str], dict[str, bytes]]:
+        """The variables that lead programs here, to go on top of those `given`, and the files for `folder`."""
+        variables, files = clients.settings(port, folder, self._trust_files, self._rules, given)
         variables |= {loan.handle.variable or loan.handle.name: loan.placeholder for loan in self._loans}
         if self._loans:
             number = int(count) if (count := given.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
             variables |= {f"GIT_CONFIG_KEY_{number}": "credential.helper", "GIT_CONFIG_COUNT": str(number + 1)}
             variables[f"GIT_CONFIG_VALUE_{number}"] = git_helper(self._loans)
-        return variables
+        return variables, files
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(*_BROKEN):
             await self._requests(Peer(h11.SERVER, reader, writer), None)
+
+    async def serve_directly(
+        self, host: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """Carry a connection that was made to the sandbox's own loopback. Go uses no proxy for such an address."""
+        try:
+            theirs, onward = await (await self._route(host, port, secure=False)).open(tunnel=True)
+        except (Refused, OSError) as error:
+            allowed = not isinstance(error, Refused)
+            return self._record(Connection(host=host, port=port, allowed=allowed, reason=str(error) or "it timed out"))
+        try:
+            self._record(Connection(host=host, port=port, allowed=True))
+            await asyncio.gather(_copy(reader, onward), _copy(theirs, writer))
+        finally:
+            onward.close()
+
+    async def _route(self, host: str, port: int, secure: bool) -> Route:
+        """A name is approved before it is looked up, so one that leads to a private address is asked about twice."""
+        for _ in range(2):
+            try:
+                return await Route.find(self._rules, host, port, secure)
+            except Refused as refusal:
+                if not (self._ask and refusal.request):
+                    raise
+                if (answer := await self._ask(refusal.request)) is not True:
+                    raise Refused(answer or "the user refused it") from None
+                self._rules.grant(refusal.request)
+        return await Route.find(self._rules, host, port, secure)
 
     async def _requests(self, client: Peer, posing: Route | None) -> None:
         while isinstance(request := await client.receive(), h11.Request):
@@ -84,8 +115,8 @@ class Proxy:
                 return await client.refuse(400, why)
             try:
                 if request.method == b"CONNECT" and not posing:
-                    return await self._connect(client, await Route.find(self._rules, host, port, secure=True))
-                route = posing or await Route.find(self._rules, host, port, secure=False)
+                    return await self._connect(client, await self._route(host, port, secure=True))
+                route = posing or await self._route(host, port, secure=False)
                 await self._forward(client, request, route, path, secure=posing is not None)
             except Refused as refusal:
                 self._record(Connection(host=host, port=port, allowed=False, reason=str(refusal)))

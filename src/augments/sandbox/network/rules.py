@@ -1,9 +1,10 @@
 """Which hosts a sandbox may reach."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
 
 from augments.core.spec import Spec
-from augments.policy.hosts import Hosts, as_address, is_public, parse
+from augments.policy.hosts import Address, Hosts, as_address, is_public, parse
 
 
 class Network(Spec):
@@ -11,45 +12,88 @@ class Network(Spec):
 
     allow: Hosts = ()
     """An entry without a port allows 80 and 443."""
+    private: Hosts = ()
+    """Also allowed, and even where the name leads to a private address, as that of a company's mirror does."""
     deny: Hosts = ()
     """It wins. An entry without a port denies all."""
     setup: Hosts = ()
     """Also allowed while `workspace.setup` runs."""
+    ask: bool = False
+    """Whether a host that is not listed needs approval, in place of being refused."""
+
+
+class HostRequest(NamedTuple):
+    host: str
+    port: int
+    address: str | None = None
+    """The private address that it is, or leads to."""
+
+
+AskHost = Callable[[HostRequest], Awaitable[bool | str]]
+"""Gives True, False, or a reason to refuse."""
 
 
 class Refused(Exception):
-    """The message is for the log, and for the command that asked."""
+    """The message is for the log, and for the command that asked. With a `request`, a yes could overrule it."""
+
+    def __init__(self, why: str, request: HostRequest | None = None) -> None:
+        super().__init__(why)
+        self.request = request
+
+
+def _could_be_a_server(address: Address) -> bool:
+    """A cloud's metadata service is at a link-local address, or on some clouds at one of these."""
+    metadata = str(address) in ("100.100.100.200", "fd00:ec2::254")
+    return not (metadata or address.is_link_local or address.is_multicast or address.is_unspecified)
 
 
 class Rules:
-    def __init__(self, allow: Iterable[str], deny: Iterable[str]) -> None:
-        self._allow, self._deny = [*map(parse, allow)], [*map(parse, deny)]
+    def __init__(self, allow: Iterable[str], deny: Iterable[str], private: Iterable[str] = ()) -> None:
+        self._private, self._deny = [*map(parse, private)], [*map(parse, deny)]
+        self._allow = [*map(parse, allow), *self._private]
+
+    def grant(self, request: HostRequest) -> None:
+        self._allow.append(rule := parse(f"[{request.host}]:{request.port}"))
+        self._private += [rule] if request.address else []
 
     def _denies(self, host: str, port: int) -> bool:
         return any(rule.has_host(host) and rule.has_port(port, True) for rule in self._deny)
 
     def mentions(self, host: str) -> bool:
-        return any(rule.name != "*" and rule.has_host(host) for rule in self._allow)
+        return bool(self.ports(host))
+
+    def ports(self, host: str) -> set[str | None]:
+        """Those of the entries that name this host, as they are written."""
+        return {rule.port for rule in self._allow if rule.name != "*" and rule.has_host(host)}
 
     def check_name(self, host: str, port: int) -> None:
         """This comes before any look-up, since a look-up alone can carry data out."""
         if self._denies(host, port):
             raise Refused("it is in sandbox.network.deny")
         if not any(rule.matches(host, port) for rule in self._allow):
-            raise Refused("it is not in sandbox.network.allow")
+            address = as_address(host)
+            request = HostRequest(host, port, host if address and not is_public(address) else None)
+            askable = not address or _could_be_a_server(address)
+            raise Refused("it is not in sandbox.network.allow", request if askable else None)
 
-    def choose(self, addresses: list[str], port: int) -> list[str]:
+    def choose(self, addresses: list[str], port: int, host: str = "") -> list[str]:
         """Those of a name's addresses that may be dialled."""
-        chosen, why = [], "it has no address"
+        chosen, refusal = [], Refused("it has no address")
+        may_be_private = any(rule.name != "*" and rule.matches(host, port) for rule in self._private)
         for text in addresses:
             address = as_address(text)
             listed = any(r.network and r.has_host(str(address)) and r.has_port(port, True) for r in self._allow)
             if self._denies(str(address), port):
                 raise Refused(f"its address {address} is in sandbox.network.deny")
-            if address and (listed or is_public(address)):
+            server = address is not None and _could_be_a_server(address)
+            if address and (listed or is_public(address) or (may_be_private and server)):
                 chosen.append(text)
-            else:
-                why = f"its address {text} is private, and is not itself in sandbox.network.allow"
+                continue
+            why = f"its address {text} is private, and is not itself in sandbox.network.allow"
+            if server:
+                refusal = Refused(f"{why}, nor its name in sandbox.network.private", HostRequest(host, port, text))
+            elif not refusal.request:
+                refusal = Refused(why)
         if not chosen:
-            raise Refused(why)
+            raise refusal
         return chosen

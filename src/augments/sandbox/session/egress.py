@@ -1,16 +1,16 @@
 """Give a session its allowed hosts."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from augments.core.errors import ConfigError, SandboxUnavailableError
 from augments.core.events import Connection
 from augments.policy.credentials import SANDBOX, CredentialHandle
 from augments.policy.hosts import parse
 from augments.policy.stores import Secret
-from augments.sandbox.network.rules import Network
+from augments.sandbox.network.rules import AskHost, Network
 from augments.sandbox.session.ports import Tunnel
 from augments.sandbox.session.session import SandboxSession
 
@@ -19,12 +19,12 @@ Audit = Callable[[Connection], None]
 
 
 class Egress:
-    def __init__(self, network: Network, credentials: Credentials, audit: Audit) -> None:
+    def __init__(self, network: Network, credentials: Credentials, audit: Audit, ask: AskHost | None) -> None:
         from augments.sandbox.network.injection import Loan
         from augments.sandbox.network.proxy import Proxy
 
         self._network, self._audit = network, audit
-        self._proxy = Proxy(network, [Loan(*pair) for pair in credentials], self._record)
+        self._proxy = Proxy(network, [Loan(*pair) for pair in credentials], self._record, ask)
 
     def _record(self, connection: Connection) -> None:
         if not connection.allowed:
@@ -40,29 +40,30 @@ class Egress:
                 f"sandbox.network cannot be enforced by the runner {session.enforcement.runner!r}",
                 "It takes bubblewrap, namespaces or a container, in a mode that confines.",
             )
-        if not (setup or self._network.allow):
+        network, hosts = self._network, (*self._network.allow, *self._network.private)
+        if not (setup or hosts or network.ask):
             yield
             return
         self._session = session
         self._proxy.enter_phase(setup)
-        tunnel, before, file = (
-            Tunnel(session._channel, self._proxy.serve),
-            session.environment,
-            f"{session.scratch}/ca.pem",
-        )
-        try:
-            port, _ = await asyncio.gather(tunnel.open(), session.write(file, self._proxy.certificates))
-            session.environment = before | self._proxy.environment(port, file, before)
-            session.enforcement = replace(session.enforcement, hosts=self._network.allow)
+        before = session.environment
+        async with AsyncExitStack() as stack:
+            stack.callback(setattr, session, "environment", before)
+            port = await stack.enter_async_context(Tunnel(session._channel, self._proxy.serve))
+            for number, host in self._proxy.loopback_servers().items():
+                direct = Tunnel(session._channel, partial(self._proxy.serve_directly, host, number), number)
+                with suppress(OSError):  # the port is a privileged one, or a setup command has taken it
+                    await stack.enter_async_context(direct)
+            variables, files = self._proxy.settings(port, session.scratch, before)
+            await session.write_all(files)
+            session.environment = before | variables
+            session.enforcement = replace(session.enforcement, hosts=hosts, asks=network.ask)
             yield
-        finally:
-            session.environment = before
-            await tunnel.close()
 
 
 def unreachable(network: Network | None, credentials: Sequence[CredentialHandle]) -> Iterator[tuple[int, str]]:
     """Each credential for commands that no allowed host could ever be sent."""
-    allowed = [parse(host) for host in (*network.allow, *network.setup)] if network else []
+    allowed = [parse(host) for host in (*network.allow, *network.private, *network.setup)] if network else []
     for index, handle in enumerate(credentials):
         pairs = ((rule, parse(host)) for rule in allowed for host in handle.hosts)
         if handle.subject == SANDBOX and not any(a.overlaps(b) for a, b in pairs):
@@ -72,9 +73,11 @@ def unreachable(network: Network | None, credentials: Sequence[CredentialHandle]
             )
 
 
-def plan_egress(network: Network | None, credentials: Sequence[CredentialHandle], audit: Audit) -> Egress | None:
+def plan_egress(
+    network: Network | None, credentials: Sequence[CredentialHandle], audit: Audit, ask: AskHost | None
+) -> Egress | None:
     for _, problem in unreachable(network, credentials):
         raise ConfigError(problem)
-    if not (network and (network.allow or network.setup)):
+    if not (network and (network.allow or network.private or network.setup or network.ask)):
         return None
-    return Egress(network, [(h, h.store.get(h.name)) for h in credentials if h.subject == SANDBOX], audit)
+    return Egress(network, [(h, h.store.get(h.name)) for h in credentials if h.subject == SANDBOX], audit, ask)

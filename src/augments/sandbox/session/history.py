@@ -30,13 +30,14 @@ class History:
 
     def __init__(self, site: Site, inventory: Inventory) -> None:
         self._site, self._inventory, self._baseline = site, inventory, inventory.tree
-        self._tracker, self._selection = Tracker(site.root, site.lent), Selection(inventory)
+        self._tracker, self._selection = Tracker(site.root, site.lent, site._builds, site._built), Selection(inventory)
         self._tracking = asyncio.Lock()
         self.placement = Placement(site)
 
     async def fill(self) -> None:
         try:
             await self._tracker.fill(self.channel, self._inventory)
+            await self._site._filled()
         except OSError as error:
             raise WorkspaceError(f"cannot fill the workspace: {error}") from error
 
@@ -57,7 +58,8 @@ class History:
             spared = self._inventory.dependencies.keys() - tree.keys()
             return tree, {path: entry for path, entry in listing.items() if not _is_in_any(path, spared)}
 
-        await self._tracker.restore(self.channel, *await by_size(len(saved.current) + len(listing), without_spared))
+        tree, kept = await by_size(len(saved.current) + len(listing), without_spared)
+        await self._tracker.restore(self.channel, tree, kept, self._selection.counts)
 
     async def _capture(self, wanted: Callable[[str], bool]) -> tuple[Listing, Tree, dict[str, str]]:
         async with self._tracking:
@@ -75,7 +77,8 @@ class History:
         if "." in self._site.lent:
             raise WorkspaceError("the workspace is a mount, so it has no snapshots")
         async with self._tracking:
-            await self._tracker.restore(self.channel, snapshot.nodes, await self._tracker.scan(self.channel))
+            listing = await self._tracker.scan(self.channel)
+            await self._tracker.restore(self.channel, snapshot.nodes, listing, self._selection.counts)
 
     async def changes(self, since: Snapshot | None) -> Changes:
         listing, tree, missed = await self._capture(self._selection.counts)
@@ -129,5 +132,5 @@ class History:
             self._selection.placed.update(claimed)
             for home, nodes in self.placement.split(new.tree, listing).items():
                 replaced = [path for path, node in nodes.items() if node.kind != "dir"]
-                await self._tracker.unpack(self.channel, home, nodes, replaced, new)
+                await self._tracker.bring(self.channel, home, nodes, replaced, new)
             return git_excludes(claimed, listing)

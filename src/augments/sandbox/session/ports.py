@@ -69,20 +69,23 @@ async def _join(call: Call, reader: asyncio.StreamReader, writer: asyncio.Stream
 
 
 class Tunnel:
-    """Hands `serve` each connection that is made to a port inside. Past `MAX_CONNECTIONS`, the rest wait."""
+    """Hands `serve` each connection that is made to a port inside. Past `MAX_CONNECTIONS`, the rest wait.
 
-    def __init__(self, channel: Channel, serve: Server) -> None:
-        self._channel, self._serve = channel, serve
+    Entering it gives the port, which is a free one unless `port` says.
+    """
+
+    def __init__(self, channel: Channel, serve: Server, port: int = 0) -> None:
+        self._channel, self._serve, self._port = channel, serve, port
         self._carriers: set[asyncio.Task[None]] = set()
         self._room = asyncio.Semaphore(MAX_CONNECTIONS)
 
-    async def open(self) -> int:
-        port = (await self._channel.ask("listen")).get("port")
+    async def __aenter__(self) -> int:
+        port = (await self._channel.ask("listen", port=self._port)).get("port")
         self._open = True
         self._await_next()
         return port if type(port) is int else 0
 
-    async def close(self) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self._open = False
         for carrier in self._carriers:
             carrier.cancel()
@@ -95,7 +98,7 @@ class Tunnel:
 
     async def _accept(self) -> None:
         with suppress(OSError, SandboxLostError):
-            async with self._room, self._channel.call("accept", patience=inf) as call:
+            async with self._room, self._channel.call("accept", patience=inf, port=self._port) as call:
                 if not (arrived := await call.receive()):  # the sandbox is out of threads or descriptors for now
                     await asyncio.sleep(0.2)
                 self._await_next()

@@ -14,7 +14,7 @@ from augments.core.spec import Safe, Spec
 from augments.core.tasks import on_thread
 from augments.core.text import printable
 from augments.policy.credentials import CredentialHandle
-from augments.sandbox.network.rules import Network
+from augments.sandbox.network.rules import AskHost, Network
 from augments.sandbox.session.egress import Audit, plan_egress
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.process import ExecResult
@@ -92,17 +92,20 @@ class Sandbox(Spec):
         placed: Collection[str] = (),
         report: Report = to_stderr,
         saved: SavedWorkspace | None = None,
+        ask_host: AskHost | None = None,
     ) -> AsyncIterator[SandboxSession]:
         """Start a sandbox with the manifest in it.
 
         `audit` is told of each connection and refusal, and `report` of why opening is slow. `placed` names entries
         that belong to the session. `saved` is how the Runner resumes: it takes the place of what is copied in.
+        With `network.ask`, `ask_host` is awaited with the `host`, `port` and private `address` that a command wants,
+        and gives True, False or a reason to refuse.
         """
         manifest = manifest or Manifest()
         own = {path: entry for path, entry in manifest.entries.items() if path not in placed}
         await self.check(manifest)
         egress = (
-            await asyncio.to_thread(plan_egress, self.network, credentials, audit)
+            await asyncio.to_thread(plan_egress, self.network, credentials, audit, ask_host)
             if self.network or credentials
             else None
         )

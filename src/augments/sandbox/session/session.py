@@ -1,35 +1,32 @@
 """One open sandbox. Commands and files all go through here, whatever the backend."""
 
 import asyncio
-import builtins
-import io
 import os
 import posixpath
 import secrets
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from typing import Any
 
 from augments.core.errors import SandboxLostError, WorkspaceError
 from augments.core.events import Connection
 from augments.core.text import clip
-from augments.sandbox.session.channel import Channel
+from augments.sandbox.session.channel import Call, Channel
+from augments.sandbox.session.files import AnyPath, Files
 from augments.sandbox.session.history import History
+from augments.sandbox.session.missing import missing_program
 from augments.sandbox.session.ports import Endpoint, forward
 from augments.sandbox.session.process import ExecResult, Process
 from augments.sandbox.session.site import Enforcement, Limits, Site
-from augments.sandbox.worker.frames import ProtocolError, StreamReader
 from augments.sandbox.workspace.changes import Changes
 from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.manifest import Entry, Manifest
-from augments.sandbox.workspace.paths import join
 from augments.sandbox.workspace.saved import SavedWorkspace
-from augments.sandbox.workspace.store import MAX_FILES, Snapshot
+from augments.sandbox.workspace.store import Snapshot
 
 MAX_OUTPUT = 2 * 1024 * 1024
-MAX_READ = 1024**3
 _SLACK = 15.0
 """Seconds past a command's deadline after which the worker itself counts as lost."""
 
@@ -46,20 +43,9 @@ _QUIET = {
 }
 
 Command = str | Sequence[str | os.PathLike[str]]
-AnyPath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class FileInfo:
-    path: str
-    """Absolute, with links resolved."""
-    kind: str
-    """`file`, `dir` or `special`."""
-    size: int
-    mode: int
-
-
-class SandboxSession:
+class SandboxSession(Files):
     """Get one from `Sandbox.open`.
 
     Paths are relative to `root`. File operations raise `PermissionError` for one that leads outside it.
@@ -68,12 +54,17 @@ class SandboxSession:
     id: str
     root: str
     """Where the workspace is, as commands see it."""
+    cwd: str
+    """Where commands start: `root`, or the manifest's `workdir` in it."""
+    files: Files
+    """The same file operations as commands see files: relative to `cwd`, reading all that commands can, and also
+    writing in `$TMPDIR`."""
     scratch: str
     """A folder that is writable in every mode, and in no snapshot or diff."""
     enforcement: Enforcement
     limits: Limits
     manifest: Manifest
-    notices: builtins.list[str]
+    notices: list[str]
     """What the user should know about how the workspace came in."""
     refusals: deque[Connection]
     """The last few connections that the proxy refused."""
@@ -87,9 +78,11 @@ class SandboxSession:
     """An interpreter of version 3.8 or later, which every sandbox has."""
 
     def __init__(self, site: Site, inventory: Inventory, limits: Limits) -> None:
+        super().__init__(self._send)
         self.id = secrets.token_hex(8)
         self.root, self.enforcement, self.limits = site.root, site.enforcement, limits
-        self.scratch = site.files
+        self.cwd = posixpath.normpath(posixpath.join(site.root, inventory.manifest.workdir))
+        self.scratch, self.files = site.files, Files(partial(self._send, as_commands=True))
         self.manifest = inventory.manifest
         self.notices = [*inventory.notices, *site.notices]
         self._site, self._history = site, History(site, inventory)
@@ -107,15 +100,21 @@ class SandboxSession:
             self.environment = _QUIET | self._site.environment | self.manifest.environment
             private = filter(None, map(self._site.environment.get, ("HOME", "TMPDIR")))
             writable = [self.scratch, self.root, *private]
-            hello = await channel.ask("hello", patience=60, writable=writable, disk=self.limits.disk)
+            places = {"writable": writable, "cwd": self.cwd, "temporary": self._site.environment.get("TMPDIR")}
+            hello = await channel.ask("hello", patience=60, disk=self.limits.disk, **places)
             self.user, self.shell, self.python = (str(hello.get(key)) for key in ("user", "shell", "python"))
             self._pty = hello.get("pty") is True
             yield
+
+    def _send(self, operation: str, /, **arguments: Any) -> Call:
+        return self._channel.call(operation, **arguments)
 
     async def _prepare(self, placed: Mapping[str, Entry], saved: SavedWorkspace | None) -> None:
         """Setup runs again for a saved workspace, since what it did outside the workspace was not kept."""
         await self._history.fill()
         await self.place({} if saved else placed)
+        if self.cwd != self.root and not (saved or await self._is_folder(self.cwd)):
+            raise WorkspaceError(f"workspace.workdir: the workspace has no folder {self.manifest.workdir!r}")
         for command in self.manifest.setup:
             await self._set_up(command)
         if self.manifest.setup:
@@ -123,6 +122,11 @@ class SandboxSession:
         if saved:
             await self._history.go_on_from(saved)
             await self.place(placed)
+
+    async def _is_folder(self, path: str) -> bool:
+        with suppress(OSError):
+            return (await self.stat(path)).kind == "dir"
+        return False
 
     async def _set_up(self, command: str) -> None:
         async with self.start(command, merge_stderr=True) as process:
@@ -133,7 +137,18 @@ class SandboxSession:
         ending = "timed out" if result.timed_out else f"failed with {result.exit_code or f'signal {result.signal}'}"
         if result.denial == "network":
             ending += " (to let it reach a host, list that in sandbox.network.setup)"
+        elif missing := await self.explain_missing(result):
+            ending += f" ({missing})"
         raise WorkspaceError(f"the setup command {command!r} {ending}\n{clip(result.stdout, 2000)}".strip())
+
+    async def explain_missing(self, result: ExecResult) -> str | None:
+        """If a command missed a program that the host has: where that is, and which setting brings it in."""
+        if not (found := await missing_program(result)):
+            return None
+        name, on_host = found
+        if (await self.exec(["/bin/sh", "-c", 'command -v "$1"', "sh", name])).exit_code == 0:
+            return None
+        return f"{name} is not in the sandbox, but the host has {on_host}; {self._site._setting_for(on_host)}"
 
     def supports_pty(self) -> bool:
         """Whether `start` can give a command a terminal."""
@@ -162,7 +177,7 @@ class SandboxSession:
             "exec",
             patience=timeout + _SLACK,
             argv=argv,
-            cwd=posixpath.join(self.root, cwd) if cwd else self.root,
+            cwd=posixpath.join(self.root, cwd) if cwd else self.cwd,
             env=self.environment | dict(env or {}),
             timeout=timeout,
             stdin=stdin,
@@ -226,64 +241,6 @@ class SandboxSession:
         if not self._site.loopback:
             raise PermissionError(f"the {self.enforcement.runner} runner has no loopback for a server to listen on")
         return forward(self._channel, port, host_port)
-
-    async def read(self, path: AnyPath, offset: int = 0, length: int | None = None, *, limit: int = MAX_READ) -> bytes:
-        """A file's bytes, or a range of them. More than `limit` is an `OSError`."""
-        data = io.BytesIO()
-        async with self._channel.call("read", path=os.fspath(path), offset=offset, length=length, limit=limit) as call:
-            while piece := await call.receive():
-                data.write(piece[1])
-                if data.tell() > limit:
-                    raise ProtocolError("more of a file than was asked for")
-            await call.result()
-        return data.getvalue()
-
-    async def write(self, path: AnyPath, data: bytes | str) -> None:
-        """Replace a file in one step, keeping its mode. Missing folders are made."""
-        await self.write_all({os.fspath(path): data.encode() if isinstance(data, str) else data})
-
-    async def write_all(self, files: Mapping[str, bytes | None], modes: Mapping[str, bool | int] = {}) -> None:
-        """Write some files and delete those given as None: all of them, or after an error, none.
-
-        A mode is its bits, or only whether the file is executable.
-        """
-        listed = [[path, None if data is None else len(data), modes.get(path)] for path, data in files.items()]
-        async with self._channel.call("write", files=listed) as call:
-            for data in filter(None, files.values()):
-                await call.send(data)
-            await call.result()
-
-    async def append(self, path: AnyPath, data: bytes) -> None:
-        """Add to the end of a file that exists."""
-        async with self._channel.call("append", path=os.fspath(path), size=len(data)) as call:
-            await call.send(data)
-            await call.result()
-
-    async def stat(self, path: AnyPath) -> FileInfo:
-        """What a path leads to: its `path` with links resolved, `kind`, `size` and `mode`."""
-        async with self._channel.call("stat", path=os.fspath(path)) as call:
-            reply = await call.result()
-            if [type(reply.get(key)) for key in ("path", "kind", "size", "mode")] != [str, str, int, int]:
-                raise ProtocolError("a malformed reply")
-        return FileInfo(reply["path"], reply["kind"], reply["size"], reply["mode"])
-
-    async def resolve(self, path: AnyPath) -> str:
-        """Where a path leads, with links resolved, whether or not anything is there."""
-        return str((await self._channel.ask("resolve", path=os.fspath(path))).get("path"))
-
-    async def list(self, folders: Iterable[str]) -> dict[str, str]:
-        """The path and kind (`file`, `dir`, `link` or `special`) of all that these folders hold directly."""
-
-        def parse(data: StreamReader) -> dict[str, str]:
-            entries = islice(data.records(), MAX_FILES)
-            return {join(str(folder), str(name))[:4096]: str(kind)[:10] for folder, name, kind in entries}
-
-        found: dict[str, str] = {}
-        rest = iter(folders)
-        while batch := [*islice(rest, 200)]:
-            async with self._channel.call("list", paths=batch) as call:
-                found |= await call.parse(parse)
-        return found
 
     async def snapshot(self) -> Snapshot:
         """Store the whole workspace, but for mounts and lent folders. Only changed files are read."""

@@ -1,5 +1,6 @@
 """What a backend provides: a place for a workspace, a way to start the worker there, and the truth about both."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -38,8 +39,19 @@ Size = Annotated[
 ]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-DEFAULT_LIMITS = {"memory": 2 << 30, "cpus": 2.0, "pids": 512}
+LEAST_LIMITS = {"memory": 2 << 30, "cpus": 2.0, "pids": 1024}
 CONTAINER_LIMITS = {"memory": 512 << 20, "cpus": 1.0, "pids": 128}
+
+
+def _machine_limits() -> dict[str, float]:
+    """Half of the memory, since a JVM takes a quarter for its heap alone. Build tools start workers for each core."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    scaled = {"memory": memory // 2 >> 28 << 28, "cpus": float(cpus), "pids": 256 * cpus}
+    return {name: max(value, LEAST_LIMITS[name]) for name, value in scaled.items()}
+
+
+DEFAULT_LIMITS = _machine_limits()
 
 
 def _above(name: str) -> Safe:
@@ -50,14 +62,14 @@ class Limits(Spec):
     """A limit that is set here is enforced, or the sandbox does not open. A default may go unenforced."""
 
     memory: Annotated[Size | None, _above("memory"), Field(ge=32 << 20, le=1 << 50)] = None
-    """Such as `512m`. The default is `2g`, and `512m` in a container."""
+    """Such as `512m`. The default is half of the machine's and at least `2g`, or `512m` in a container."""
     cpus: Annotated[float | None, _above("cpus"), Field(ge=0.01, le=4096)] = None
-    """The default is 2, and 1 in a container."""
+    """The default is all of the machine's, and 1 in a container."""
     pids: Annotated[int | None, _above("pids"), Field(ge=16, le=4_000_000)] = None
-    """Processes and threads at once. The default is 512, and 128 in Docker."""
+    """Processes and threads at once. The default is 256 for each processor and at least 1,024, or 128 in Docker."""
     disk: Annotated[Size | None, Safe(unless=lambda size: (size or 0) > 8 << 30), Field(ge=1 << 20, le=1 << 60)] = None
     """What commands may write. The default is a third of the space that is free at the start."""
-    timeout: Annotated[Seconds, Safe()] = 120
+    timeout: Annotated[Seconds, Safe()] = 600
     """Seconds for one command."""
     background_timeout: Annotated[Seconds, Safe()] = 3600
     """Seconds for a background job or a terminal."""
@@ -87,12 +99,15 @@ class Enforcement:
     """Whether it is cut off from the network."""
     hosts: tuple[str, ...] = ()
     """What it may reach through the proxy."""
+    asks: bool = False
+    """Whether it may also reach hosts that the user approves."""
 
     def __str__(self) -> str:
         if self.level == "none":
             return f"{self.backend}, NOT CONFINED ({self.mode})"
         runner = self.runner + " (partial)" * (self.level == "partial")
-        network = f"network only to {', '.join(self.hosts)}" if self.hosts else "no network"
+        reached = [*self.hosts, *["hosts that you approve"] * self.asks]
+        network = f"network only to {', '.join(reached)}" if reached else "no network"
         return f"{self.backend}, {runner}, {self.mode}, {network if self.isolated else 'NETWORK NOT ISOLATED'}"
 
 
@@ -109,6 +124,16 @@ class Site(ABC):
     """Workspace paths that the backend supplies itself, such as mounts. Snapshots pass over them."""
     loopback: bool = True
     notices: tuple[str, ...] = ()
+    _builds: tuple[str, ...] = ()
+    """The build outputs that it brought from the host, at the time `_built`. Snapshots have those that change."""
+    _built: int = 0
+
+    async def _filled(self) -> None:  # noqa: B027
+        """Called once the workspace has its files, before any command."""
+
+    def _setting_for(self, program: str) -> str:
+        """What would bring in a program that the host has at this path."""
+        return "install it in sandbox.image"
 
     def memory_kills(self) -> int | None:
         """How many processes the memory limit has killed. With None, the worker's own view of its cgroup is taken."""

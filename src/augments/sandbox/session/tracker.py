@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from augments.core.tasks import by_size
 from augments.sandbox.session.channel import Channel
 from augments.sandbox.worker.frames import CHUNK, ProtocolError, StreamReader, parse_record, record
 from augments.sandbox.workspace.inventory import Inventory
-from augments.sandbox.workspace.paths import is_plain, parent
+from augments.sandbox.workspace.paths import is_plain, parent, parents
 from augments.sandbox.workspace.store import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Node, Store, Tree, link
 
 _MAX_LISTING = 256 * 1024 * 1024
+_SECOND = 10**9
 
 
 class Listed(NamedTuple):
@@ -31,8 +33,9 @@ Listing = dict[str, Listed]
 class Tracker:
     """Remembers the content behind each file's stamp, so that only files with a new stamp are read."""
 
-    def __init__(self, root: str, skip: Iterable[str]) -> None:
-        self._root, self._skip = root, list(skip)
+    def __init__(self, root: str, skip: Iterable[str], builds: Iterable[str] = (), built: int = 0) -> None:
+        """The files at or under `builds` were put there at the time `built`, and count only once they change."""
+        self._root, self._skip, self._builds, self._built = root, list(skip), set(builds), built
         self._store = Store()
         self._parts: dict[bytes, Listing] = {}
         self._known: dict[str, tuple[str, Node]] = {}
@@ -40,7 +43,9 @@ class Tracker:
     async def scan(self, channel: Channel) -> Listing:
         if "." in self._skip:
             return {}
-        async with channel.call("scan", root=self._root, skip=self._skip) as call:
+        async with channel.call("scan", root=self._root, skip=self._skip, built=self._built) as call:
+            if self._built:
+                await call.send_all(map(record, self._builds))
             listing, self._parts = await call.parse(lambda data: _read_listing(data, self._parts))
         return listing
 
@@ -106,49 +111,82 @@ class Tracker:
             elif ending[1] != os.strerror(errno.ENOENT):
                 missed[path] = ending[1]
 
-    async def restore(self, channel: Channel, tree: Mapping[str, Node], listing: Listing) -> None:
-        """Make the workspace, which holds `listing`, into `tree`."""
+    async def restore(
+        self, channel: Channel, tree: Mapping[str, Node], listing: Listing, is_source: Callable[[str], bool]
+    ) -> None:
+        """Make the workspace, which holds `listing`, into `tree`.
 
-        def plan() -> tuple[Tree, list[str]]:
+        What is no source is dated before the rest, so that a build never takes an old output for a fresh one.
+        """
+
+        def plan() -> tuple[Tree, dict[str, str]]:
             differing = {p: node for p, node in tree.items() if p not in listing or node != self._node(p, listing[p])}
-            return differing, [
-                path
+            gone = {
+                path: "gone"
                 for path, entry in listing.items()
                 if path not in tree or (path in differing and not entry.kind == tree[path].kind == "dir")
-            ]
+            }
+            return differing, gone | self._unlisted_in_the_way([*gone, *(differing.keys() - listing.keys())])
 
         differing, gone = await by_size(len(tree) + len(listing), plan)
-        self._known.update(await self.unpack(channel, self._root, differing, gone, None))
+        new = await self._unpack(channel, self._root, differing, gone, lambda p: 0 if is_source(p) else -_SECOND, None)
+        self._known.update(new)
+
+    def _unlisted_in_the_way(self, paths: list[str]) -> dict[str, str]:
+        """The paths at which a build output from the host may be, though no listing has it."""
+        if not self._builds:
+            return {}
+        holding = {folder for path in self._builds for folder in parents(path)}
+        spared = {folder for path in self._skip for folder in parents(path)}
+        found = (p for p in paths if p in holding or not self._builds.isdisjoint([p, *parents(p)]))
+        return {path: "gone whole" for path in found if path not in spared}
 
     async def fill(self, channel: Channel, inventory: Inventory) -> None:
-        self._known.update(await self.unpack(channel, self._root, inventory.tree, (), inventory))
+        self._known.update(await self.bring(channel, self._root, inventory.tree, (), inventory))
 
-    async def unpack(
-        self, channel: Channel, root: str, nodes: Mapping[str, Node], gone: Iterable[str], new: Inventory | None
+    async def bring(
+        self, channel: Channel, root: str, nodes: Mapping[str, Node], replaced: Iterable[str], new: Inventory
     ) -> dict[str, tuple[str, Node]]:
-        """Remove some paths under `root`, lay down others, and give each new file with its stamp.
+        """Lay down nodes of an inventory under `root`, with the times that they have on the host."""
+        recent = time.time_ns() - 2 * _SECOND
 
-        `new` is the inventory that the nodes are from, if they come in for the first time.
-        """
-        removals = sorted(gone, reverse=True)
-        if not nodes and not removals:
+        def when(path: str) -> int:
+            # Python's bytecode cache counts in whole seconds, and would miss an edit that follows at once.
+            modified = new.times.get(path)
+            return -2 * _SECOND if modified is None or (modified > recent and path[-3:] == ".py") else max(modified, 1)
+
+        return await self._unpack(channel, root, nodes, dict.fromkeys(replaced, "gone"), when, new)
+
+    async def _unpack(
+        self,
+        channel: Channel,
+        root: str,
+        nodes: Mapping[str, Node],
+        gone: Mapping[str, str],
+        when: Callable[[str], int],
+        new: Inventory | None,
+    ) -> dict[str, tuple[str, Node]]:
+        """Remove some paths under `root`, lay down others, and give each new file with its stamp."""
+        if not nodes and not gone:
             return {}
 
         def pieces() -> Iterator[bytes]:
-            yield from (record([path, "gone", 0, 0, ""]) for path in removals)
+            yield from (record([path, gone[path], 0, 0, "", 0]) for path in sorted(gone, reverse=True))
             for path in sorted(nodes):
-                data: Iterable[bytes] = ()
+                data: Iterable[bytes] | None = ()
                 if (node := nodes[path]).kind == "file":
                     data = new.bring(path, self._store) if new else self._store.stream(node)
-                    node = new.tree[path] if new else node
-                yield record([path, node.kind, node.mode, node.size, node.content if node.kind == "link" else ""])
-                yield from data
+                if data is not None:
+                    node = new.tree[path] if new and node.kind == "file" else node
+                    target = node.content if node.kind == "link" else ""
+                    yield record([path, node.kind, node.mode, node.size, target, when(path)])
+                    yield from data
 
         def stamps(data: StreamReader) -> dict[str, tuple[str, Node]]:
             pairs = islice(chain.from_iterable(data.records()), len(nodes) + 1)
             return {path: (str(stamp)[:100], nodes[path]) for path, stamp in pairs if path in nodes}
 
-        async with channel.call("unpack", root=root, backdate=bool(new)) as call:
+        async with channel.call("unpack", root=root) as call:
             await call.send_all(pieces())
             return await call.parse(stamps)
 

@@ -39,16 +39,14 @@ def read_exactly(descriptor: int, size: int) -> Iterator[bytes]:
         yield data
 
 
-def create(
-    name: str, pieces: Iterable[bytes], mode: int, folder: int | None = None, time: float | None = None
-) -> os.stat_result:
+def create(name: str, pieces: Iterable[bytes], mode: int, folder: int | None = None, time: int = 0) -> os.stat_result:
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
     try:
         for piece in pieces:
             while piece:
                 piece = piece[os.write(descriptor, piece) :]
         if time:
-            os.utime(descriptor, (time, time))
+            os.utime(descriptor, ns=(time, time))
         info = os.fstat(descriptor)
         if stat.S_IMODE(info.st_mode) != mode:
             os.fchmod(descriptor, mode)
@@ -69,25 +67,38 @@ def _named(path: str) -> Iterator[None]:
 
 
 class Files:
-    def __init__(self, roots: list[str]) -> None:
+    """Paths are relative to `cwd`, or else to the first root. With a `cwd`, reading is not held to the roots."""
+
+    def __init__(self, roots: list[str], cwd: str | None = None) -> None:
         self._roots = [os.path.realpath(root) for root in roots]
+        self._cwd, self._reads_anywhere = cwd or self._roots[0], cwd is not None
+
+    def _root_of(self, real: str, writing: bool) -> str:
+        for root in self._roots:
+            if f"{real}/".startswith(f"{root}/"):
+                return root
+        if not self._reads_anywhere:
+            raise PermissionError(errno.EACCES, "The path leads outside the workspace")
+        if writing:
+            raise PermissionError(errno.EACCES, "The path leads outside the workspace and the temporary folder")
+        if real.split("/")[1] in ("proc", "sys", "dev"):  # there this process sees more of itself than commands do
+            raise PermissionError(errno.EACCES, "The kernel's files can only be read with a command")
+        return ""
 
     def _enter(
-        self, path: str, stack: ExitStack, follow: bool = True, undo: ExitStack | None = None
+        self, path: str, stack: ExitStack, follow: bool = True, undo: ExitStack | None = None, writing: bool = False
     ) -> tuple[int, str]:
         """The descriptor of a path's folder, and its name there. With `undo`, missing folders are made.
 
         Links are resolved first. The way is then walked again without following any, so that one
         swapped in meanwhile fails the call instead of leading it out.
         """
-        full = os.path.join(self._roots[0], path)
+        full = os.path.join(self._cwd, path)
         head, tail = os.path.split(full)
         real = os.path.realpath(full) if follow else os.path.normpath(os.path.join(os.path.realpath(head), tail))
-        root = next((root for root in self._roots if f"{real}/".startswith(f"{root}/")), None)
-        if root is None:
-            raise PermissionError(errno.EACCES, "The path leads outside the workspace")
+        root = self._root_of(real, writing)
         *parents, name = (real[len(root) + 1 :] or ".").split("/")
-        folder = os.open(root, _FOLDER)
+        folder = os.open(root or "/", _FOLDER)
         stack.callback(os.close, folder)
         for parent in parents:
             if undo is not None and _look(parent, folder) is None:
@@ -102,15 +113,15 @@ class Files:
         with _named(path), ExitStack() as stack:
             folder, name = self._enter(path, stack)
             info = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        real = os.path.realpath(os.path.join(self._roots[0], path))
+        real = os.path.realpath(os.path.join(self._cwd, path))
         return {"path": real, "kind": kind_of(info.st_mode), "size": info.st_size, "mode": info.st_mode & 0o777}
 
     def resolve(self, call: Call, path: str) -> dict[str, Any]:
-        return {"path": os.path.realpath(os.path.join(self._roots[0], path))}
+        return {"path": os.path.realpath(os.path.join(self._cwd, path))}
 
     def _open(self, path: str, flags: int, stack: ExitStack) -> int:
         """A regular file alone: opening a FIFO could hang, and opening a device could act on it."""
-        folder, name = self._enter(path, stack)
+        folder, name = self._enter(path, stack, writing=flags != os.O_RDONLY)
         _require_regular(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
         descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         stack.callback(os.close, descriptor)
@@ -152,7 +163,7 @@ class Files:
         with ExitStack() as stack, ExitStack() as undo:
             for index, (path, size, mode) in enumerate(files):
                 with _named(path):
-                    folder, name = self._enter(path, stack, size is not None, None if size is None else undo)
+                    folder, name = self._enter(path, stack, size is not None, None if size is None else undo, True)
                     if size is None:
                         _set_aside(name, folder, stack, undo)
                     else:
@@ -164,9 +175,9 @@ class Files:
     def _prune(self, path: str) -> None:
         """Remove the folders that a deletion left empty, as git does."""
         with suppress(OSError):
-            while path:
+            while os.path.realpath(os.path.join(self._cwd, path)) != os.path.realpath(self._cwd):
                 with ExitStack() as stack:
-                    folder, name = self._enter(path, stack, follow=False)
+                    folder, name = self._enter(path, stack, follow=False, writing=True)
                     os.rmdir(name, dir_fd=folder)
                 path = os.path.dirname(path)
 

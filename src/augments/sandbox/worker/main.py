@@ -36,8 +36,31 @@ def _guard() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _hello(commands: Commands, call: Call, writable: list[str], disk: int | None) -> dict[str, Any]:
+class _Views:
+    """The two ways to name files: the session's, and once `hello` has said where that is, that of commands."""
+
+    def __init__(self, roots: list[str]) -> None:
+        self._roots = roots
+        self._own = self._of_commands = Files(roots)
+
+    def locate_commands(self, cwd: str, temporary: str | None) -> None:
+        self._of_commands = Files([*self._roots, *filter(None, [temporary])], cwd)
+
+    def do(self, operation: str, call: Call, as_commands: bool = False, **arguments: Any) -> Any:
+        return getattr(self._of_commands if as_commands else self._own, operation)(call, **arguments)
+
+
+def _hello(
+    commands: Commands,
+    views: _Views,
+    call: Call,
+    writable: list[str],
+    disk: int | None,
+    cwd: str,
+    temporary: str | None,
+) -> dict[str, Any]:
     commands.watch_disk(writable, disk)
+    views.locate_commands(cwd, temporary)
     user, terminals = str(os.getuid()), False
     with suppress(KeyError):
         user = pwd.getpwuid(os.getuid()).pw_name
@@ -60,19 +83,14 @@ def main(roots: list[str]) -> None:
             fcntl.fcntl(pipe, _F_SETPIPE_SZ, frames.WINDOW)
     os.umask(0o022)
     threading.stack_size(512 * 1024)
-    files, ports, commands = Files(roots), Ports(), Commands()
+    views, ports, commands = _Views(roots), Ports(), Commands()
     operations: dict[str, Any] = {
-        "hello": partial(_hello, commands),
+        "hello": partial(_hello, commands, views),
         "exec": commands.run,
         "connect": ports.connect,
         "listen": ports.listen,
         "accept": ports.accept,
-        "resolve": files.resolve,
-        "stat": files.stat,
-        "read": files.read,
-        "write": files.write,
-        "append": files.append,
-        "list": files.list,
+        **{name: partial(views.do, name) for name in ("resolve", "stat", "read", "write", "append", "list")},
         "scan": trees.scan,
         "fetch": trees.fetch,
         "unpack": trees.unpack,

@@ -22,6 +22,7 @@ class Ports:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._hub: _Hub | None = None
+        self._listeners: dict[int, Any] = {}
 
     def _carry(self, call: Call, link: Any) -> None:
         with self._starting:
@@ -38,19 +39,21 @@ class Ports:
             server = socket.create_connection(("::1", port), timeout=10)
         self._carry(call, server)
 
-    def listen(self, call: Call) -> dict[str, Any]:
+    def listen(self, call: Call, port: int) -> dict[str, Any]:
         import socket
 
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
-        self._listener.setblocking(False)
-        return {"port": self._listener.getsockname()[1]}
+        if port in self._listeners and port:
+            return {"port": port}
+        self._listeners[port] = listener = socket.create_server(("127.0.0.1", port), backlog=512)
+        listener.setblocking(False)
+        return {"port": listener.getsockname()[1]}
 
-    def accept(self, call: Call) -> None:
-        """Wait for a connection to the listener, say so on the second stream, and carry it."""
-        client = None
+    def accept(self, call: Call, port: int) -> None:
+        """Wait for a connection to the listener for `port`, say so on the second stream, and carry it."""
+        client, listener = None, self._listeners[port]
         with call.bell() as bell:
             poller = select.poll()
-            for descriptor in (bell, self._listener.fileno()):
+            for descriptor in (bell, listener.fileno()):
                 poller.register(descriptor, select.POLLIN)
             while client is None:
                 if call.cancelled:
@@ -58,7 +61,7 @@ class Ports:
                 if (bell, select.POLLIN) in poller.poll():
                     os.read(bell, 4096)
                 with suppress(BlockingIOError, ConnectionAbortedError):
-                    client = self._listener.accept()[0]
+                    client = listener.accept()[0]
         call.send(b"!", frames.STDERR)
         self._carry(call, client)
 

@@ -49,16 +49,20 @@ def _unlock_way(root: str, path: str, needed: int, relock: ExitStack, seen: set[
             _unlock(os.path.join(root, parent), needed, relock)
 
 
-def scan(call: Call, root: str, skip: list[str]) -> None:
+def scan(call: Call, root: str, skip: list[str], built: int) -> None:
     """Send lists of `[path, kind, mode, size, stamp or link target]` for everything under `root`.
 
     A list holds entries of one folder, so a change elsewhere leaves it as the host has seen it.
+    With `built`, the host's data has the paths of build outputs that came at that time. Their files are listed only
+    once they change.
     """
+    builds = set(frames.StreamReader(call.receive).records()) if built else set()
     with ExitStack() as relock:
-        call.send_all(line for entries in _walk(root, set(skip), relock) for line in _in_lists(entries))
+        walk = _walk(root, set(skip), builds, built, relock)
+        call.send_all(line for entries in walk for line in _in_lists(entries))
 
 
-def _walk(root: str, skip: set[str], relock: ExitStack) -> Iterator[list[Any]]:
+def _walk(root: str, skip: set[str], builds: set[str], built: int, relock: ExitStack) -> Iterator[list[Any]]:
     now = time.time_ns()
     pending = [("", 0)]
     while pending:
@@ -67,15 +71,16 @@ def _walk(root: str, skip: set[str], relock: ExitStack) -> Iterator[list[Any]]:
             if mode & 0o500 != 0o500:
                 with suppress(PermissionError):
                     _unlock(f"{root}/{folder}", 0o500, relock)
-            entries = _entries(root, folder, skip, now)
+            entries = _entries(root, folder, skip, now, builds, built)
         except OSError as error:
             entries = _unreadable(folder.rstrip("/"), error)
         pending += [(entry[0] + "/", entry[2]) for entry in entries if entry[1] == "dir"]
         yield entries
 
 
-def _entries(root: str, folder: str, skip: set[str], now: int) -> list[Any]:
+def _entries(root: str, folder: str, skip: set[str], now: int, builds: set[str], built: int) -> list[Any]:
     entries: list[Any] = []
+    in_build = folder[:-1] in builds
     descriptor = os.open(f"{root}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(descriptor):
@@ -85,6 +90,11 @@ def _entries(root: str, folder: str, skip: set[str], now: int) -> list[Any]:
             try:
                 info = os.lstat(name, dir_fd=descriptor)
                 kind = kind_of(info.st_mode)
+                if in_build or path in builds:
+                    if kind == "dir":
+                        builds.add(path)
+                    elif info.st_ctime_ns <= built:
+                        continue
                 detail = os.readlink(name, dir_fd=descriptor) if kind == "link" else _stamp(info, now)
                 entries.append((path, kind, info.st_mode & 0o777, info.st_size, detail))
             except OSError as error:
@@ -124,30 +134,32 @@ def _contents(path: str) -> Iterator[bytes]:
         yield frames.record([0, "", error.strerror])
 
 
-def unpack(call: Call, root: str, backdate: bool) -> None:
-    """Carry out each `[path, kind, mode, size, link target]`, then send lists of `[path, stamp]` for the files.
+def unpack(call: Call, root: str) -> None:
+    """Carry out each `[path, kind, mode, size, link target, time]`, then send lists of `[path, stamp]` for the files.
 
-    `backdate` makes them older than any edit, even for tools that count in whole seconds.
+    A time is in nanoseconds: since the epoch, or from now if it is negative. With 0 it is that of the write.
     """
-    earlier = time.time() - 2 if backdate else None
+    began = time.time_ns()
     data = frames.StreamReader(call.receive)
     written, folders = [], []
     seen: set[str] = set()
     with ExitStack() as relock:
-        for path, kind, mode, size, target in data.records():
+        for path, kind, mode, size, target, when in data.records():
             _unlock_way(root, path, 0o700, relock, seen)
-            full = f"{root}/{path}"
+            full, when = f"{root}/{path}", began + when if when < 0 else when
             if kind == "dir":
                 os.makedirs(full, exist_ok=True)
-                folders.append((full, mode))
+                folders.append((full, mode, when))
             elif kind == "link":
                 os.symlink(target, full)
+                _set_time(full, when)
             elif kind == "file":
-                written.append((path, create(full, data.take(size), mode, time=earlier)))
+                written.append((path, create(full, data.take(size), mode, time=when)))
             else:
-                _remove(full)
-    for full, mode in reversed(folders):
+                _remove(full, whole=kind == "gone whole")
+    for full, mode, when in reversed(folders):
         os.chmod(full, mode)
+        _set_time(full, when)
     now = time.time_ns()
     call.send_all(_in_lists([(path, _stamp(info, now)) for path, info in written]))
 
@@ -157,9 +169,19 @@ def _in_lists(entries: list[Any]) -> Iterator[bytes]:
     return (frames.record(entries[at : at + 20]) for at in range(0, len(entries), 20))
 
 
-def _remove(path: str) -> None:
+def _set_time(path: str, when: int) -> None:
+    if when:
+        with suppress(OSError):  # a mount point is not ours
+            os.utime(path, ns=(when, when), follow_symlinks=False)
+
+
+def _remove(path: str, whole: bool) -> None:
     with suppress(FileNotFoundError):
-        if stat.S_ISDIR(os.lstat(path).st_mode):
-            os.rmdir(path)
-        else:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
             os.unlink(path)
+        elif whole:
+            import shutil
+
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            os.rmdir(path)

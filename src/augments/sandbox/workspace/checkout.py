@@ -8,8 +8,11 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from augments.core.errors import WorkspaceError
 from augments.sandbox.workspace.gitdir import GitDir, small_file
@@ -17,8 +20,13 @@ from augments.sandbox.workspace.hostgit import git_environment
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.paths import join
 
+T = TypeVar("T")
+
 _OWN = re.compile(r"HEAD|ORIG_HEAD|(MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|MERGE_M(SG|ODE)|rebase-\w+|sequencer")
+# `git pack-refs` writes a ref to `packed-refs` before it removes the loose one, so the loose ones are read first.
 _COMMON = ("refs", "packed-refs", "reftable", "shallow", "logs/refs/stash")
+_OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx|promisor)")
+_PASSES = 20
 _FORMAT = re.compile(r"core\.repositoryformatversion|extensions\.(objectformat|refstorage)")
 _PERSONAL = re.compile(r"user\.(name|email)|core\.(autocrlf|eol)")
 _HARMLESS = re.compile(
@@ -69,6 +77,8 @@ class Checkout:
         excludes = Path(dict(personal).get("core.excludesfile") or config_home / "git/ignore").expanduser()
         self.excludes = small_file(excludes.resolve()) + b"\n" + small_file(self._inside(git.common, "info/exclude"))
         self.hooks_path = dict(personal + self._own).get("core.hookspath")
+        self.index_time = time.time_ns()
+        """Git takes a file that is older than the index, and has the time that it lists, for unchanged."""
         self._prepare_draft()
         self.tracked = self._index("ls-files", "-z")
 
@@ -94,8 +104,10 @@ class Checkout:
         layout = [(key, value) for key, value in self._own if _FORMAT.fullmatch(key) and "refstorage" not in key]
         (self._draft / "config").write_bytes(_config_text(layout))
         for file in [self.git.own / "index", *self.git.own.glob("sharedindex.*")]:
-            if file.is_file() and not file.is_symlink():
-                shutil.copyfile(file, self._draft / file.name)
+            with suppress(FileNotFoundError):
+                if file.is_file() and not file.is_symlink():
+                    self.index_time = min(self.index_time, file.stat().st_mtime_ns)
+                    shutil.copyfile(file, self._draft / file.name)
 
     def _index(self, *arguments: str, paths: Iterable[str] = ()) -> list[str]:
         stdin = b"".join(os.fsencode(path) + b"\0" for path in paths)
@@ -123,8 +135,8 @@ class Checkout:
         """The tracked files that the patterns hide, when the checkout is at this path of the workspace."""
         return [path for path in dict.fromkeys(self.tracked) if patterns.match(join(at, path))]
 
-    def files(self, absent: list[str]) -> Iterator[tuple[str, Path | bytes]]:
-        """What the sandbox's `.git` holds. Tracked files that are `absent` there will not look deleted."""
+    def own_files(self, absent: list[str]) -> Iterator[tuple[str, Path | bytes]]:
+        """The settings and index of the sandbox's `.git`. Tracked files that are `absent` will not look deleted."""
         spared = list(absent)
         if any(path.endswith(".gitattributes") for path in self.tracked):
             # The sandbox has no LFS filter, so these files differ from their pointers. `--assume-unchanged` would
@@ -134,15 +146,36 @@ class Checkout:
             self._spare(spared)
         yield from (("config", self.config()), ("info/exclude", self.excludes))
         yield from ((file.name, file) for file in self._draft.glob("*index*"))
+
+    def objects(self) -> Iterator[tuple[str, str]]:
+        """The name in `.git` and the host path of each file that holds objects."""
         for folder in reversed(self.git.object_folders()):
-            for name, file in _files(folder, "."):
-                if re.match(r"[0-9a-f]{2}/[0-9a-f]+$|pack/pack-\w+\.(pack|idx|promisor)$", name):
-                    yield f"objects/{name}", file
+            yield from ((f"objects/{name}", file) for name, file in _files(folder, ".") if _OBJECT.fullmatch(name))
+
+    def _refs(self) -> Iterator[tuple[str, str]]:
         own = [name for name in os.listdir(self.git.own) if _OWN.fullmatch(name)]
         for folder, names in ((self.git.common, _COMMON), (self.git.own, [*own, "info/sparse-checkout"])):
             for name in names:
                 if self._inside(folder, name) == folder / name:
-                    yield from _files(folder, name)
+                    yield from (found for found in _files(folder, name) if not found[0].endswith(".lock"))
+
+    def history(self, read: Callable[[str], T | None]) -> dict[str, T]:
+        """Its refs and objects, whole even if git is at work on them. `read` gives None for a file that has gone.
+
+        Refs come first, since git writes an object before a ref to it. It also writes a pack before it removes what
+        that replaces, so an object that one pass misses is found by the next.
+        """
+        for _ in range(_PASSES):
+            refs = {name: read(file) for name, file in self._refs()}
+            if None not in refs.values():
+                break
+        found = {name: content for name, content in refs.items() if content is not None}
+        for done in range(_PASSES):
+            new = {name: read(file) for name, file in self.objects() if name not in found}
+            found |= {name: content for name, content in new.items() if content is not None}
+            if done and None not in new.values() and not any(name.startswith("objects/pack/") for name in new):
+                return {name: content for name, content in found.items() if _is_complete(name, found)}
+        raise WorkspaceError(f"git keeps repacking the repository of {self.git.work}; try again once it has ended")
 
 
 def still_in_history(at: str, hidden: list[str]) -> str:
@@ -150,9 +183,21 @@ def still_in_history(at: str, hidden: list[str]) -> str:
     return f"{names}: hidden, but tracked, so the agent can still read it in git's history"
 
 
-def _files(base: Path, name: str) -> Iterator[tuple[str, Path]]:
-    """The regular files at or under `base/name`, named from `base`."""
-    walked = (Path(folder, file) for folder, _, files in os.walk(base / name) for file in files)
-    for path in [base / name, *walked]:
-        if path.is_file() and not path.is_symlink():
-            yield path.relative_to(base).as_posix(), path
+def _is_complete(name: str, names: Container[str]) -> bool:
+    """A pack is of no use without its index, and the other way round."""
+    stem = name.rpartition(".")[0]
+    return not name.startswith("objects/pack/") or (f"{stem}.pack" in names and f"{stem}.idx" in names)
+
+
+def _files(base: Path, name: str) -> Iterator[tuple[str, str]]:
+    """The regular files at or under `base/name`, named from `base`. In name order, loose objects precede packs."""
+    if os.path.isfile(path := f"{base}/{name}") and not os.path.islink(path):
+        yield name, path
+    children = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as listing:
+        children = sorted(listing, key=lambda child: child.name)
+    for child in children:
+        if child.is_dir(follow_symlinks=False):
+            yield from _files(base, join(name, child.name))
+        elif child.is_file(follow_symlinks=False):
+            yield join(name, child.name), child.path

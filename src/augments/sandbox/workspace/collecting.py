@@ -1,24 +1,28 @@
 """Walk what a manifest names, to make its inventory. Nothing here touches a sandbox."""
 
 import asyncio
+import errno
 import os
 import shutil
 import stat
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.home import state_root
+from augments.sandbox.workspace.builds import BUILD_MARKS, MAKEFILES, is_build_folder, outputs_in
 from augments.sandbox.workspace.checkout import Checkout, still_in_history
 from augments.sandbox.workspace.clone import clone
 from augments.sandbox.workspace.gitdir import GitDir, small_file
 from augments.sandbox.workspace.ignore import CACHES, Patterns, lines_of
-from augments.sandbox.workspace.inventory import Inventory, bringing, require_sources
+from augments.sandbox.workspace.inventory import Inventory, bringing, require_sources, store_file
 from augments.sandbox.workspace.manifest import Dir, Entry, File, GitRepo, LocalDir, LocalFile, Manifest, Mount
-from augments.sandbox.workspace.paths import join, parents, within
+from augments.sandbox.workspace.monorepo import partial_projects
+from augments.sandbox.workspace.paths import join, parent, parents, within
 from augments.sandbox.workspace.store import (
     FOLDER,
     MAX_FILE_BYTES,
@@ -57,6 +61,10 @@ class _Source:
     include: Patterns
     tracked: set[str] = field(default_factory=set)
     behind_links: dict[str, str] = field(default_factory=dict)
+    made: set[str] = field(default_factory=set)
+    """The folders at or below a Makefile."""
+    built: set[str] = field(default_factory=set)
+    """Build folders that are not ignored whole, such as one with a .gitignore of its own."""
 
 
 class _Collector:
@@ -68,7 +76,8 @@ class _Collector:
         self._state, self._home = str(state_root()), os.path.realpath(os.path.expanduser("~"))
         self._caches = Patterns(CACHES)
         self._contents: dict[str, str | Path | bytes] = {}
-        self._bytes = 0
+        self._checkouts: dict[str, Checkout] = {}
+        self._bytes = self._objects = 0
 
     def collect(self) -> Inventory:
         entries, tree, store = self._result.manifest.entries, self._result.tree, Store()
@@ -81,7 +90,23 @@ class _Collector:
                 self._result.unread[path] = content
             else:
                 tree[path] = store.put([content] if isinstance(content, bytes) else blocks(content), tree[path].mode)
+        for at, checkout in self._checkouts.items():
+            self._read_history(at, checkout, store)
+        self._result.notices += partial_projects(self._result.manifest)
         return self._result
+
+    def _read_history(self, at: str, checkout: Checkout, store: Store) -> None:
+        def read(file: str) -> tuple[Node, int] | None:
+            self._check_stop()
+            stored = store_file(file, 0o644, store)
+            return stored and (stored.node, stored.time)
+
+        result = self._result
+        for name, (node, time) in checkout.history(read).items():
+            if (path := f"{at}/{name}") not in result.tree:
+                for folder in parents(path) if parent(path) not in result.tree else ():
+                    self._add_folder(folder)
+                result.tree[path], result.times[path] = node, time
 
     def _check_stop(self) -> None:
         if self._stop.is_set():
@@ -89,11 +114,16 @@ class _Collector:
 
     def _make_room(self, path: str, entry: Entry) -> None:
         tree = self._result.tree
+        for folder in [*parents(path)[1:], path]:
+            self._result.builds.pop(folder, None)
         for folder in parents(path)[1:]:
             if (kind := tree.setdefault(folder, FOLDER).kind) != "dir":
                 raise ConfigError(f"the workspace entry {path!r} cannot be inside {folder!r}, which is a {kind}")
-        if path in tree and not (isinstance(entry, Dir) and tree[path].kind == "dir"):
+        if not (isinstance(entry, Dir) and tree.get(path, FOLDER).kind == "dir") and self._holds_anything(path):
             self._drop(path)
+
+    def _holds_anything(self, path: str) -> bool:
+        return path in self._result.tree or any(within(built, path) for built in self._result.builds)
 
     def _add_entry(self, path: str, entry: Entry) -> None:
         result = self._result
@@ -111,6 +141,7 @@ class _Collector:
         elif isinstance(entry, LocalFile):
             info = entry.path.stat()
             self._add_file(path, entry.path, info.st_mode & 0o777, info.st_size)
+            result.times[path] = info.st_mtime_ns
         elif isinstance(entry, LocalDir):
             self._add_source(path, entry.path.resolve(), entry.include)
         elif isinstance(entry, GitRepo):
@@ -128,11 +159,14 @@ class _Collector:
 
     def _add_file(self, path: str, content: str | Path | bytes, mode: int, size: int) -> None:
         self._result.tree[path], self._contents[path] = Node("file", mode), content
+        self._count(path, size)
+
+    def _count(self, path: str, size: int) -> None:
         self._bytes += size
         advice = "ignore or hide what the agent does not need, or use a mount"
         if size > MAX_FILE_BYTES:
             raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for one file; {advice}")
-        if self._bytes > MAX_TOTAL_BYTES or len(self._result.tree) > MAX_FILES:
+        if self._bytes > MAX_TOTAL_BYTES or len(self._result.tree) + self._objects > MAX_FILES:
             limits = f"{MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GiB"
             raise WorkspaceError(f"the workspace passes its limit of {limits} at {path}; {advice}")
 
@@ -161,7 +195,8 @@ class _Collector:
                 self._drop(target)
 
     def _drop(self, path: str) -> None:
-        for held in (self._result.tree, self._contents, self._result.dependencies):
+        result = self._result
+        for held in (result.tree, result.times, result.dependencies, result.builds, self._contents, self._checkouts):
             for covered in [other for other in held if within(other, path)]:
                 del held[covered]
 
@@ -175,29 +210,62 @@ class _Collector:
             source.behind_links[path] = join(source.at, real.relative_to(source.top).as_posix())
 
     def _add_children(self, source: _Source, at: str, folder: str) -> Iterator[tuple[str, str]]:
-        with os.scandir(folder) as listing:
-            children = {child.name: child for child in listing}
+        try:
+            with os.scandir(folder) as listing:
+                children = {child.name: child for child in listing}
+        except (FileNotFoundError, NotADirectoryError):  # it has gone since the folder above was listed
+            self._result.tree.pop(at, None)
+            return
         if children.pop(".git", None):
             self._add_repository(source, at, Path(folder))
         if ".gitignore" in children:
             self._result.ignored.add(at, lines_of(small_file(Path(folder, ".gitignore"))))
         if folder == self._home:
             children = self._without_settings(source, at, children)
+        if parent(at) in source.made or any(name in children for name in MAKEFILES):
+            source.made.add(at)
+        if at != source.at and is_build_folder(children):
+            marks = (join(at, mark) for mark in BUILD_MARKS if mark in children)
+            source.built.update(at for mark in marks if not self._wanted(source, mark, is_dir=False))
         for name, child in children.items():
-            path, is_dir = join(at, name), child.is_dir(follow_symlinks=False)
-            if child.is_symlink():
-                self._follow(source, path, child)
-            if is_dir and self._is_dependency(source, path, child):
-                self._result.dependencies[path] = Path(child.path)
-            elif child.path == self._state or not self._wanted(source, path, is_dir):
-                continue
-            elif child.is_symlink():
-                self._result.tree[path] = link(os.readlink(child.path))
-            elif stat.S_ISREG((info := child.stat()).st_mode):
-                self._add_file(path, child.path, info.st_mode & 0o777, info.st_size)
-            elif is_dir:
-                self._add_folder(path, info.st_mode & 0o777)
-                yield path, child.path
+            try:
+                if self._add_child(source, path := join(at, name), child):
+                    yield path, child.path
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):  # else it has just been replaced
+                    raise
+
+    def _add_child(self, source: _Source, path: str, child: os.DirEntry[str]) -> bool:
+        """Give whether it is a folder to walk."""
+        result, is_dir = self._result, child.is_dir(follow_symlinks=False)
+        if child.is_symlink():
+            self._follow(source, path, child)
+        if child.path == self._state:
+            return False
+        if is_dir and self._is_dependency(source, path, child):
+            result.dependencies[path] = Path(child.path)
+            return False
+        if not self._wanted(source, path, is_dir):
+            self._add_builds(source, path, child)
+            return False
+        info = child.stat(follow_symlinks=False)
+        result.times[path] = info.st_mtime_ns
+        if stat.S_ISLNK(info.st_mode):
+            result.tree[path] = link(os.readlink(child.path))
+        elif stat.S_ISREG(info.st_mode):
+            self._add_file(path, child.path, info.st_mode & 0o777, info.st_size)
+        elif stat.S_ISDIR(info.st_mode):
+            self._add_folder(path, info.st_mode & 0o777)
+        return stat.S_ISDIR(info.st_mode)
+
+    def _add_builds(self, source: _Source, path: str, ignored: os.DirEntry[str]) -> None:
+        if self._caches.match(path, ignored.is_dir(follow_symlinks=False)):
+            return
+        folder = parent(path)
+        for output in [ignored.path] if folder in source.built else outputs_in(ignored, folder in source.made):
+            inner = path + output.removeprefix(ignored.path)
+            if not (self._result.hidden.match(inner, os.path.isdir(output)) or output.startswith(str(self._scratch))):
+                self._result.builds[inner] = Path(output)
 
     def _without_settings(self, source: _Source, at: str, children: _Children) -> _Children:
         """The names with a dot in a user's home hold their keys and tokens."""
@@ -212,8 +280,10 @@ class _Collector:
         return kept
 
     def _is_dependency(self, source: _Source, path: str, child: os.DirEntry[str]) -> bool:
-        if path in source.tracked or not (child.name == "node_modules" or os.path.isfile(f"{child.path}/pyvenv.cfg")):
+        if path in source.tracked:
             return False
+        if not (child.name == "node_modules" or os.path.isfile(f"{child.path}/pyvenv.cfg")):
+            return os.path.isdir(f"{child.path}/conda-meta") and not self._result.hidden.match(path, is_dir=True)
         return child.name == ".env" or not self._result.hidden.match(path, is_dir=True)
 
     def _wanted(self, source: _Source, path: str, is_dir: bool) -> bool:
@@ -253,13 +323,18 @@ class _Collector:
                 result.notices.append(still_in_history(at, hidden))
             for name in (".git", ".git/objects", ".git/refs"):
                 self._add_folder(join(at, name))
-            for name, content in checkout.files(absent=hidden):
+            for name, content in checkout.own_files(absent=hidden):
                 path = join(at, f".git/{name}")
-                for parent in parents(path):
-                    self._add_folder(parent)
+                self._add_folder(parent(path))
                 self._add_file(
                     path, content, 0o644, len(content) if isinstance(content, bytes) else content.stat().st_size
                 )
+            result.times[join(at, ".git/index")] = checkout.index_time
+            self._checkouts[join(at, ".git")] = checkout
+            for name, file in checkout.objects():
+                self._objects += 1
+                with suppress(FileNotFoundError):
+                    self._count(join(at, f".git/{name}"), os.stat(file).st_size)
 
     def _inherit_rules(self, source: _Source) -> None:
         """A folder inside a checkout follows that checkout's ignore rules, unless they ignore it whole."""

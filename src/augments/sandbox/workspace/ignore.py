@@ -22,6 +22,7 @@ CACHES = (
     ".coverage",
     ".venv/",
     "node_modules/",
+    ".pnpm-store/",
     ".DS_Store",
 )
 

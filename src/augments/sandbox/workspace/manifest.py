@@ -153,8 +153,10 @@ class Manifest(Spec):
 
     entries: Annotated[dict[WorkspacePath, Annotated[Entry, ENTRIES]], Safe()] = {}
     """What to put at each path. Deeper entries go on top of shallower ones."""
+    workdir: Annotated[WorkspacePath, Safe()] = "."
+    """The folder that commands start in, and that the model's paths are relative to."""
     environment: Annotated[dict[Annotated[str, AfterValidator(_variable)], _Value], Safe()] = {}
-    """Variables for every command. None of the host's get in."""
+    """Variables for every command. Of the host's, only those that choose a toolchain get in."""
     setup: Annotated[tuple[Text, ...], Safe()] = ()
     """Commands that run in the sandbox before the first turn. What they change is not in the diff."""
     hide: Annotated[tuple[str, ...], Safe(unless=_unhides)] = ()

@@ -28,7 +28,7 @@ def parents(path: str) -> list[str]:
 
 
 def join(folder: str, name: str) -> str:
-    return name if folder == "." else folder if name == "." else f"{folder}/{name}"
+    return name if folder == "." else folder if name == "." else f"{folder.rstrip('/')}/{name}"
 
 
 def within(path: str, folder: str) -> str | None:

@@ -25,9 +25,7 @@ class SavedWorkspace:
         mounts = {path: entry for path, entry in manifest.entries.items() if isinstance(entry, Mount)}
         require_sources(Manifest(entries=dict(mounts)))
         facts = self.facts
-        lent = {path: Path(source) for path, source in facts["dependencies"].items()}
-        # One that has since become a link could lead anywhere on the host.
-        lent = {path: source for path, source in lent.items() if source.is_dir() and source.resolve() == source}
+        lent = {path: source for path, source in _still_there(facts["dependencies"]).items() if source.is_dir()}
         ignored = Patterns.of(facts["ignored"])
         return Inventory(
             manifest,
@@ -38,7 +36,14 @@ class SavedWorkspace:
             lent,
             mounts,
             facts["hook_folders"],
+            builds={p: source for p, source in _still_there(facts.get("builds", {})).items() if p not in self.original},
         )
+
+
+def _still_there(sources: dict[str, str]) -> dict[str, Path]:
+    """One that has since become a link could lead anywhere on the host."""
+    paths = {path: Path(source) for path, source in sources.items()}
+    return {path: source for path, source in paths.items() if source.exists() and source.resolve() == source}
 
 
 def facts_of(inventory: Inventory) -> dict[str, Any]:
@@ -46,5 +51,6 @@ def facts_of(inventory: Inventory) -> dict[str, Any]:
         "ignored": inventory.ignored.history,
         "origins": inventory.origins,
         "dependencies": {path: str(source) for path, source in inventory.dependencies.items()},
+        "builds": {path: str(source) for path, source in inventory.builds.items()},
         "hook_folders": inventory.hook_folders,
     }

@@ -45,18 +45,20 @@ def link(target: str) -> Node:
     return Node("link", 0o777, 0, target)
 
 
-def blocks(path: str | os.PathLike[str]) -> Iterator[bytes]:
-    descriptor = os.open(path, os.O_RDONLY)
+def blocks(path: str | os.PathLike[str], descriptor: int | None = None) -> Iterator[bytes]:
+    """A file's bytes. A `descriptor` that is open on it already is read in its place, and left open."""
+    opened = os.open(path, os.O_RDONLY) if descriptor is None else descriptor
     try:
         size = 64 * 1024  # most files are small, and a large buffer is slow to get
-        while block := os.read(descriptor, size):
+        while block := os.read(opened, size):
             yield block
             size = _BLOCK if len(block) == size else size
     except OSError as error:
         error.filename = os.fspath(path)
         raise
     finally:
-        os.close(descriptor)
+        if descriptor is None:
+            os.close(opened)
 
 
 class Store:

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from augments.sandbox.backends.containers.greeting import MODULES
-from augments.sandbox.backends.local.toolchains import base_python
+from augments.sandbox.backends.local.interpreters import base_python
 
 PLACE = "/sandbox/python"
 _MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}

@@ -1,15 +1,23 @@
-"""Lend a project's virtual environments and node_modules to its copy, so that nothing is reinstalled."""
+"""Give a project's copy its virtual environments, node_modules and build outputs, so that nothing is made anew."""
 
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from augments.sandbox.backends.local.toolchains import node_paths, venv_interpreter
+from augments.sandbox.backends.local.interpreters import node_paths, venv_interpreter
+from augments.sandbox.workspace.gitdir import small_file
+from augments.sandbox.workspace.paths import parent, within
 
+MAX_COPIED = 2 * 1024**3
+"""Bytes in one folder. A larger one goes under an overlay, where there are those."""
 # Where a virtual environment writes down absolute paths: shebangs, and editable installs.
 _HOLDS_PATHS = ("bin/*", *(f"lib*/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "_*editable*.py")))
+_BATCH = 200
 
 
 def is_venv(folder: Path) -> bool:
@@ -18,23 +26,81 @@ def is_venv(folder: Path) -> bool:
 
 def interpreters(dependencies: Mapping[str, Path]) -> Iterator[str]:
     for source in dependencies.values():
-        yield from venv_interpreter(source) if is_venv(source) else node_paths()
+        yield from venv_interpreter(source) if is_venv(source) else ()
+    yield from node_paths() if any(source.name == "node_modules" for source in dependencies.values()) else ()
 
 
-def programs(dependencies: Mapping[str, Path], root: str) -> list[str]:
-    """The folders to put on the PATH: those of the environments nearest to the top, `.venv` first."""
-    nearest = sorted(dependencies, key=lambda path: (path.count("/"), os.path.basename(path) != ".venv", path))
+def programs(dependencies: Mapping[str, Path], root: str, workdir: str) -> list[str]:
+    """The folders to put on the PATH: those of the environments nearest to the working directory, `.venv` first."""
+
+    def is_above(path: str) -> bool:
+        return within(workdir, parent(path)) is not None
+
+    def distance(path: str) -> tuple[bool, int, bool, str]:
+        return not is_above(path), path.count("/") * (-1) ** is_above(path), os.path.basename(path) != ".venv", path
+
+    nearest = sorted(dependencies, key=distance)
     venvs = [f"{root}/{path}/bin" for path in nearest if is_venv(dependencies[path])]
-    modules = [f"{root}/{path}/.bin" for path in nearest if not is_venv(dependencies[path])]
-    return venvs[:1] + modules[:1]
+    modules = [path for path in nearest if dependencies[path].name == "node_modules"]
+    return venvs[:1] + [f"{root}/{path}/.bin" for path in [*filter(is_above, modules)] or modules[:1]]
 
 
-def copy(source: Path, destination: Path) -> None:
-    def special(folder: str, names: list[str]) -> list[str]:
-        paths = (Path(folder, name) for name in names)
-        return [path.name for path in paths if not (path.is_symlink() or path.is_dir() or path.is_file())]
+def recorded_places(dependencies: Mapping[str, Path]) -> dict[str, str]:
+    """pnpm refuses a node_modules from another store. The project may be a stranger's, so only a real store counts."""
+    for source in dependencies.values():
+        found = re.search(r'storeDir"?: *"?(/[^"\0\r\n]+)(/v\d+)', os.fsdecode(small_file(source / ".modules.yaml")))
+        if found and any(os.path.isdir(f"{found[1]}{found[2]}/files/{byte:02x}") for byte in range(256)):
+            return {"pnpm_config_store_dir": found[1]}
+    return {}
 
-    shutil.copytree(source, destination, symlinks=True, ignore=special)
+
+class Copy:
+    """A file or folder of the host, listed so that it can be copied with its times. What vanishes is passed over.
+
+    `hidden` is given each path from `source`, with a leading slash, and whether it is a folder.
+    """
+
+    def __init__(self, source: Path, hidden: Callable[[str, bool], bool] = lambda path, is_dir: False) -> None:
+        self._source, self._folders, self._files = str(source), dict[str, os.stat_result](), list[str]()
+        self.size, self.hides = 0, False
+        pending = [""]
+        while pending:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                info = os.lstat(self._source + (path := pending.pop()))
+                if path and hidden(path, stat.S_ISDIR(info.st_mode)):
+                    self.hides = True
+                elif stat.S_ISDIR(info.st_mode):
+                    pending += [f"{path}/{name}" for name in os.listdir(self._source + path)]
+                    self._folders[path] = info
+                elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
+                    self._files.append(path)
+                    self.size += info.st_size
+
+    def write(self, destination: Path) -> None:
+        def copy(paths: list[str]) -> None:
+            for path in paths:
+                with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                    _copy_file(self._source + path, f"{destination}{path}")
+
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        for path in self._folders:
+            os.mkdir(f"{destination}{path}")
+        batches = [self._files[at : at + _BATCH] for at in range(0, len(self._files), _BATCH)]
+        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+            list((pool.map if batches[1:] else map)(copy, batches))
+        for path, info in self._folders.items():
+            os.chmod(f"{destination}{path}", info.st_mode & 0o777)
+            os.utime(f"{destination}{path}", ns=(info.st_atime_ns, info.st_mtime_ns))
+
+
+def _copy_file(source: str, destination: str) -> None:
+    info = os.lstat(source)
+    if stat.S_ISLNK(info.st_mode):
+        os.symlink(os.readlink(source), destination)
+    else:
+        shutil.copyfile(source, destination, follow_symlinks=False)
+        os.chmod(destination, info.st_mode & 0o777)
+    os.utime(destination, ns=(info.st_atime_ns, info.st_mtime_ns), follow_symlinks=False)
 
 
 def relocate(venv: Path, destination: Path, moves: Mapping[str, str]) -> None:

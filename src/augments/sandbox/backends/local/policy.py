@@ -17,9 +17,9 @@ BASE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "GIT_CONFIG_NOSYSTEM": 
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /sys/devices/system/cpu"
 # /etc also holds keys, password hashes and registry tokens, so only what programs need comes in.
-_ETC = """alternatives ca-certificates crypto-policies fonts group host.conf inputrc java* ld.so.* ld-musl* locale.alias
-localtime magic mime.types nsswitch.conf os-release passwd perl php pki/ca-trust pki/tls/certs protocols python3* R
-services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo texmf timezone"""
+_ETC = """alternatives ca-certificates crypto-policies debian_version fonts group host.conf inputrc java* ld.so.*
+ld-musl* locale.alias localtime magic mime.types nsswitch.conf os-release passwd perl php pki/ca-trust pki/java
+pki/tls/certs protocols python3* R services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo texmf timezone"""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Confinement:
     """Options for the launcher."""
     resident: bool = False
     """Whether the program is the worker, which reaps orphans and ends when its stdin closes."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """Links to make outside all binds, each with its target."""
 
 
 def resolve(policy: SandboxPolicy) -> Confinement:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from augments.core.errors import SandboxUnavailableError
+from augments.sandbox.backends.local.interpreters import base_python
 from augments.sandbox.backends.local.policy import Confinement, is_under
-from augments.sandbox.backends.local.toolchains import base_python
 from augments.sandbox.backends.mounts import Bind
 from augments.sandbox.session.site import Level
 
@@ -52,16 +52,11 @@ def _mounts(confinement: Confinement) -> Iterator[str]:
             continue
         shown.append(bind)
         if bind.layers:
-            yield from (
-                "--overlay-src",
-                bind.source,
-                "--overlay",
-                f"{bind.layers}/upper",
-                f"{bind.layers}/work",
-                bind.target,
-            )
+            yield from ("--try-layers" if bind.optional else "--layers", bind.source, bind.layers, bind.target)
         else:
             yield from ("--bind" if bind.writable else "--ro-bind", bind.source, bind.target)
+    for path, target in confinement.links.items():
+        yield from ("--symlink", target, path)
     for target in ("/proc", "/dev", "/", *(bind.target for bind in shown if bind.layers and not bind.writable)):
         yield from ("--remount-ro", target)
 

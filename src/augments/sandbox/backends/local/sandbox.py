@@ -17,6 +17,7 @@ from augments.sandbox.backends.local.site import LocalSite
 from augments.sandbox.backends.local.trial import choose, try_runner
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.sandbox import Report, Sandbox
+from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.session.site import Site
 from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.manifest import Manifest
@@ -29,7 +30,9 @@ class LocalSandbox(Sandbox):
     runner: Annotated[RunnerName, Safe(unless=lambda runner: runner == "landlock")] = "auto"
     """`auto` takes the first that passes a trial. It never takes `landlock`, which is weaker."""
     read_paths: tuple[HostPath, ...] = ()
-    """More of the host to show, read-only, such as a toolchain in your home. A `bin` in one joins the PATH."""
+    """More of the host to show, read-only. A `bin` in one joins the PATH."""
+    toolchains: Annotated[bool, Safe()] = True
+    """Whether the programs on your PATH, and their download caches, are lent to it."""
 
     def _choose(self) -> Runner:
         return choose(self.runner, unconfined=self.mode == "danger-full-access")
@@ -45,7 +48,7 @@ class LocalSandbox(Sandbox):
                 "; it is weaker, so it is used only when named" if name == "landlock" else ""
             )
             checks.append(Check(name, failure is None, failure or passed, required=False))
-        checks += await self._try_out(examine)
+        checks += await self._try_out(_examine)
         git = shutil.which("git")
         checks.append(Check("git", bool(git), git or "not installed: checkouts come without history", required=False))
         return Health(tuple(checks))
@@ -59,12 +62,18 @@ class LocalSandbox(Sandbox):
             _sweep()
             stack.push_async_callback(on_thread, _remove, folder := Claim("sandboxes"))
             try:
-                return LocalSite(folder, self._choose(), inventory, self.mode, self.limits, self.read_paths)
+                return LocalSite(folder, self._choose(), inventory, self, self.read_paths, self.toolchains)
             except OSError as error:
                 raise WorkspaceError(f"cannot lay out the sandbox in {folder.path}: {error}") from error
 
         async with AsyncExitStack() as stack:
             yield await on_thread(lay_out)
+
+
+async def _examine(session: SandboxSession) -> list[Check]:
+    site = session._site
+    assert isinstance(site, LocalSite)
+    return [*await examine(session), *site.describe_lending()]
 
 
 def _sweep() -> list[str]:

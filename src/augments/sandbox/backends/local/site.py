@@ -1,33 +1,30 @@
 """Lay out one local sandbox on the host, and start its worker."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from augments.core.claims import Claim
 from augments.core.errors import ConfigError, SandboxUnavailableError
-from augments.sandbox.backends.local import cgroups, dependencies, toolchains
+from augments.core.tasks import on_thread
+from augments.sandbox.backends.local import cgroups, dependencies, interpreters
 from augments.sandbox.backends.local.limits import plan_limits
-from augments.sandbox.backends.local.policy import (
-    BASE_ENVIRONMENT,
-    SYSTEM_PATH,
-    Confinement,
-    in_place,
-    is_under,
-    system_binds,
-)
+from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under, system_binds
 from augments.sandbox.backends.local.runners import Runner
+from augments.sandbox.backends.local.toolchains.lending import Lender
 from augments.sandbox.backends.local.trial import can_overlay
+from augments.sandbox.backends.local.view import RESERVED, View
 from augments.sandbox.backends.local.worker_process import WorkerProcess
 from augments.sandbox.backends.mounts import Bind, MountedFolder
 from augments.sandbox.session.bootstrap import BOOTSTRAP, WorkerConnection
-from augments.sandbox.session.site import Enforcement, Limits, SandboxMode, Site
+from augments.sandbox.session.health import Check
+from augments.sandbox.session.sandbox import Sandbox
+from augments.sandbox.session.site import Enforcement, Site
 from augments.sandbox.workspace.inventory import Inventory
-from augments.sandbox.workspace.manifest import LocalDir
-
-_PRIVATE = {"home": "/sandbox/home", "files": "/sandbox/files", "tmp": "/tmp"}
-_RESERVED = ("/proc", "/dev", "/sandbox")
+from augments.sandbox.workspace.manifest import GitRepo, LocalDir
 
 
 class LocalSite(Site):
@@ -36,17 +33,17 @@ class LocalSite(Site):
         folder: Claim,
         runner: Runner,
         inventory: Inventory,
-        mode: SandboxMode,
-        limits: Limits,
+        sandbox: Sandbox,
         read_paths: Sequence[Path],
+        toolchains: bool,
     ) -> None:
-        self._folder, self._runner, self._inventory = folder.path, runner, inventory
-        self._cgroups = cgroups.create(folder.path, limits.resolve())
-        self._limits = plan_limits(limits, self._cgroups, runner)
+        self._folder, self._runner, self._inventory, self._toolchains = folder.path, runner, inventory, toolchains
+        self._cgroups = cgroups.create(folder.path, sandbox.limits.resolve())
+        self._limits = plan_limits(sandbox.limits, self._cgroups, runner)
         self.enforcement = Enforcement(
             "local",
             runner.name,
-            mode,
+            sandbox.mode,
             runner.level,
             self._limits.report,
             runner.gaps(),
@@ -54,48 +51,102 @@ class LocalSite(Site):
         )
         self.loopback = runner.remaps or runner.level == "none"
         self.lent = (*inventory.dependencies, *inventory.mounts)
-        for name in ("workspace", "etc", *_PRIVATE):
-            (self._folder / name).mkdir()
-        private = {name: target if runner.remaps else str(self._folder / name) for name, target in _PRIVATE.items()}
-        self.files = private["files"]
-        shown, system = self._toolchains(read_paths), system_binds()
-        self.root = self._choose_root(shown, system)
-        self._binds = system + [in_place(path) for path in shown if not is_under(path, self.root)]
-        self._binds += [Bind(str(self._folder / name), target, True) for name, target in private.items()]
-        self._binds += self._accounts(private["home"]) if runner.remaps else []
-        self._overlays = self._lend_dependencies()
+        self._launches = 0
+        self._workspace = self._folder / "workspace" / self._name()
+        self._workspace.mkdir(parents=True)
+        (self._folder / "etc").mkdir()
+        asked_for, pythons = self._asked_for(read_paths), self._interpreters()
+        self.root = self._choose_root([*asked_for, *pythons])
+        self._sources = {origin: path for path, origin in inventory.origins.items() if origin}
+        self._sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
+        lender = self._lend(asked_for, pythons)
+        self.lending = lender.lent
+        self.view = View(self._folder, runner, lender.lent, lender.home, self.root, offline=not sandbox.network)
+        self.files = self.view.files
+        self._accounts = self._write_accounts(self.view.home) if runner.remaps else []
+        self._overlays: list[Bind] = []
+        self._bring_dependencies()
+        self._bring_builds()
         self._mounts = self._mount()
-        self.notices = tuple(notice for mount in self._mounts.values() for notice in mount.notices)
-        self.environment = BASE_ENVIRONMENT | {"HOME": private["home"], "TMPDIR": private["tmp"]}
-        self.environment["PATH"] = self._search_path(shown)
+        self.notices += tuple(notice for mount in self._mounts.values() for notice in mount.notices)
+        self.environment = BASE_ENVIRONMENT | self.view.environment | {"PATH": self._search_path(asked_for, pythons)}
 
     def memory_kills(self) -> int:
         return cgroups.memory_kills(self._cgroups.get("memory"))
 
-    def _toolchains(self, read_paths: Sequence[Path]) -> list[str]:
+    def _setting_for(self, program: str) -> str:
+        if not self._toolchains:
+            return "`sandbox.toolchains: true` brings it in"
+        folders = dict.fromkeys(os.path.dirname(path) for path in (program, os.path.realpath(program)))
+        missing = [folder for folder in folders if not self.view.shows(os.path.realpath(folder))]
+        why = self.lending.withheld.get(program) or self.lending.withheld.get(os.path.dirname(program))
+        advice = f"`sandbox.read_paths: [{', '.join(missing or folders)}]` brings it in"
+        return f"it is not lent, since {why}; {advice}" if why else advice
+
+    def describe_lending(self) -> Iterator[Check]:
+        """What each toolchain has inside, and what was left out."""
+        lending, lines = self.lending, defaultdict[str, list[str]](list)
+        if not self._toolchains:
+            yield Check("toolchains", False, "not lent, since sandbox.toolchains is false", required=False)
+        for path, name in lending.shown.items():
+            lines[name].append(path)
+        for path, name in lending.caches.items():
+            lines[name] += [f"{path} (cache)"] * (path not in self.view.unusable)
+        for name, paths in lines.items():
+            yield from [Check(f"lent: {name}", True, "\n".join(_by_folder(paths)), required=False)] * bool(paths)
+        if files := sorted(file.actual for file in lending.settings):
+            yield Check("lent: settings", True, "\n".join([*files, "(each without credentials)"]), required=False)
+        for path in self.view.unusable:
+            yield Check("not lent", False, f"{path}: it takes an overlay, so it starts empty", required=False)
+        for path, why in lending.withheld.items():
+            yield Check("not lent", False, f"{path}: {why}", required=False)
+
+    def _asked_for(self, read_paths: Sequence[Path]) -> list[str]:
         for path in read_paths:
             if not path.exists():
                 raise ConfigError(f"sandbox.read_paths: {path} does not exist")
-        found = [*dependencies.interpreters(self._inventory.dependencies)]
-        own = [*toolchains.own_environment(), *toolchains.python_paths()]
-        return list(dict.fromkeys([*map(str, read_paths), *own, *found]))
+        return list(map(str, read_paths))
 
-    def _choose_root(self, shown: list[str], system: list[Bind]) -> str:
-        """With dependencies, the copy sits at its source's own path, where all that they refer to is."""
+    def _interpreters(self) -> list[str]:
+        own = [*interpreters.own_environment(), *interpreters.python_paths()]
+        return list(dict.fromkeys([*own, *dependencies.interpreters(self._inventory.dependencies)]))
+
+    def _lend(self, asked_for: list[str], pythons: list[str]) -> Lender:
+        lender = Lender({source: self._inside(path) for source, path in self._sources.items()})
+        for path in asked_for:
+            lender.show(path, "sandbox.read_paths")
+        lender.show_interpreter(pythons)
+        lender.complete_system()
+        if self._toolchains:
+            lender.lend_toolchains(dependencies.recorded_places(self._inventory.dependencies))
+        return lender
+
+    def _source(self) -> str | None:
+        """The folder of the host that the workspace is."""
+        mount = self._inventory.mounts.get(".")
+        return os.path.realpath(mount.path) if mount else self._inventory.origins.get(".")
+
+    def _name(self) -> str:
+        entry, source = self._inventory.manifest.entries.get("."), self._source() or ""
+        if isinstance(entry, GitRepo):
+            source = entry.url.partition("?")[0].rstrip("/").removesuffix(".git").rstrip("/").replace(":", "/")
+            source = source if entry.subdir == "." else entry.subdir
+        return name if (name := os.path.basename(source)).strip(".") else "workspace"
+
+    def _choose_root(self, shown: list[str]) -> str:
+        """The copy sits at its source's own path, which build outputs and environments have written down."""
         if not self._runner.remaps:
-            return str(self._folder / "workspace")
-        inventory = self._inventory
-        lent = [str(source) for source in inventory.dependencies.values()]
-        needed = [path for path in shown if not any(is_under(path, source) for source in lent)]
-        needed += ["/tmp", *(bind.target for bind in system)]
-        mount = inventory.mounts.get(".")
-        source = os.path.realpath(mount.path) if mount else inventory.origins.get(".") if lent else None
-        for root in filter(None, (source, "/workspace")):
-            if not any(is_under(path, root) for path in needed) and not any(is_under(root, r) for r in _RESERVED):
-                return root
-        return "/sandbox/workspace"
+            return str(self._workspace)
+        copied = [str(source) for source in self._inventory.dependencies.values()]
+        needed = [path for path in map(os.path.realpath, shown) if not any(is_under(path, top) for top in copied)]
+        needed += ["/tmp", os.path.realpath(os.path.expanduser("~")), *(bind.target for bind in system_binds())]
+        root = self._source() or ("/workspace" if self._workspace.name == "workspace" else "/")
+        no_room = is_under(root, "/usr") and not os.path.isdir(root)
+        if no_room or any(is_under(path, root) for path in needed) or any(is_under(root, path) for path in RESERVED):
+            return f"/sandbox/project/{self._workspace.name}"
+        return root
 
-    def _accounts(self, home: str) -> list[Bind]:
+    def _write_accounts(self, home: str) -> list[Bind]:
         """Files of /etc that tell of this user alone, and of no other machine."""
         user, group = os.geteuid(), os.getegid()
         name = "agent" if user else "root"
@@ -105,30 +156,63 @@ class LocalSite(Site):
             "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
         }
         for file, text in files.items():
-            (self._folder / "etc" / file).write_text(text)
+            (self._folder / "etc" / file).write_bytes(os.fsencode(text))
         return [Bind(str(self._folder / "etc" / file), f"/etc/{file}") for file in files]
 
     def _inside(self, path: str) -> str:
         return os.path.normpath(f"{self.root}/{path}")
 
-    def _lend_dependencies(self) -> list[Bind]:
-        inventory, overlays = self._inventory, []
+    def _bring(self, path: str, source: Path, copy: dependencies.Copy) -> Path:
+        """Give the folder that takes changes to it.
+
+        It is copied, since a mount point cannot be removed, and a folder under an overlay cannot be renamed.
+        """
+        large = copy.size > dependencies.MAX_COPIED and source.is_dir() and not copy.hides
+        if not (large and source.stat().st_uid == os.geteuid() and can_overlay(self._runner)):
+            copy.write(self._workspace / path)
+            return self._workspace / path
+        layers = self._folder / f"layers-{len(self._overlays)}"
+        self._overlays.append(Bind(str(source), self._inside(path), True, str(layers)))
+        self.notices += (
+            f"{path} is over {dependencies.MAX_COPIED >> 30} GiB, so it is lent and not copied: commands can empty "
+            "it, but can neither remove it nor rename the folders that it has now",
+        )
+        return layers / "upper"
+
+    def _bring_dependencies(self) -> None:
+        inventory = self._inventory
         places = {origin: self._inside(entry) for entry, origin in inventory.origins.items() if origin}
         places |= {
             str(e.path): self._inside(p) for p, e in inventory.manifest.entries.items() if isinstance(e, LocalDir)
         }
         moves = {old: new for old, new in places.items() if old != new}
-        for index, (path, source) in enumerate(inventory.dependencies.items()):
-            if source.stat().st_uid == os.geteuid() and can_overlay(self._runner):
-                layers = self._folder / f"layers-{index}"
-                for name in ("upper", "work"):
-                    (layers / name).mkdir(parents=True)
-                overlays.append(Bind(str(source), self._inside(path), True, str(layers)))
-                dependencies.relocate(source, layers / "upper", moves)
-            else:
-                dependencies.copy(source, self._folder / "workspace" / path)
-                dependencies.relocate(source, self._folder / "workspace" / path, moves)
-        return overlays
+        self._venvs: dict[Path, Path] = {}
+        for path, source in inventory.dependencies.items():
+            changes = self._bring(path, source, dependencies.Copy(source))
+            if dependencies.is_venv(source):
+                dependencies.relocate(source, changes, moves)
+                self._venvs[source] = changes
+
+    def _bring_builds(self) -> None:
+        """A build folder has its own path written down, so one that would be elsewhere inside is left out."""
+
+        def is_hidden(top: str, path: str, is_dir: bool) -> bool:
+            return self._inventory.hidden.match(top + path, is_dir)
+
+        builds = {p: s for p, s in self._inventory.builds.items() if self._inside(p) == str(s) or not s.is_dir()}
+        for path, source in builds.items():
+            self._bring(path, source, dependencies.Copy(source, partial(is_hidden, path)))
+        if builds:
+            (clock := self._folder / "built").touch()
+            self._builds, self._built = tuple(builds), clock.stat().st_ctime_ns
+
+    async def _filled(self) -> None:
+        if self._venvs:
+            from augments.sandbox.backends.local.freshness import keep_fresh
+
+            copies = {source: self._workspace / path for source, path in self._sources.items()}
+            for venv, changes in self._venvs.items():
+                await on_thread(keep_fresh, venv, changes, copies)
 
     def _mount(self) -> dict[str, MountedFolder]:
         inventory = self._inventory
@@ -142,25 +226,38 @@ class LocalSite(Site):
             for path, mount in inventory.mounts.items()
         }
 
-    def _search_path(self, shown: list[str]) -> str:
-        project = dependencies.programs(self._inventory.dependencies, self.root)
+    def _search_path(self, asked_for: list[str], pythons: list[str]) -> str:
+        """The project's own programs come first, and then the user's, in the order that their shell has.
+
+        Where there is no project, commands serve the calling program, so its own environment goes before the user's.
+        """
+        project = dependencies.programs(self._inventory.dependencies, self.root, self._inventory.manifest.workdir)
         if self._runner.name == "none":
             return os.pathsep.join([*project, *os.get_exec_path()])
         system = SYSTEM_PATH.split(":")
-        tools = [path if path.endswith("/bin") else f"{path}/bin" for path in shown]
-        extra = [path for path in tools if os.path.isdir(path) and path not in system]
-        return os.pathsep.join(dict.fromkeys([*project, *extra, *system]))
+
+        def folders(shown: list[str]) -> list[str]:
+            found = (path if path.endswith("/bin") or path in os.get_exec_path() else f"{path}/bin" for path in shown)
+            return [path for path in found if os.path.isdir(path) and path not in system]
+
+        own = [] if self._source() or interpreters.is_installed_as_tool() else interpreters.own_environment()
+        return os.pathsep.join(
+            dict.fromkeys([*project, *folders([*asked_for, *own]), *self.lending.path, *folders(pythons), *system])
+        )
 
     def _confinement(self, read_only: bool) -> Confinement:
-        workspace = self._folder / "workspace"
-        for path in self.lent:  # setup commands have run here, and could lead a mount point out of the sandbox
+        workspace, overlaid = self._workspace, [os.path.relpath(bind.target, self.root) for bind in self._overlays]
+        for path in (*self._mounts, *overlaid):  # setup commands could have led a mount point out of the sandbox
             if os.path.realpath(workspace / path) != os.path.normpath(workspace / path):
                 raise SandboxUnavailableError(f"{path} cannot be mounted: a link has taken the place of its folder")
-        binds = [*self._binds, Bind(str(workspace), self.root, writable=not read_only)]
+        if self._launches:
+            self.view.check_mount_points()
+        self._launches += 1
+        binds = [*self.view.binds, *self._accounts, Bind(str(workspace), self.root, writable=not read_only)]
         binds += [overlay._replace(writable=not read_only) for overlay in self._overlays]
         for path, mount in self._mounts.items():
             binds += mount.binds(self._inventory.mounts[path].writable and self.enforcement.mode != "read-only")
-        return Confinement(binds, self.root, {}, self._limits.options, resident=True)
+        return Confinement(binds, self.root, {}, self._limits.options, resident=True, links=self.view.links)
 
     @asynccontextmanager
     async def launch(self, read_only: bool) -> AsyncIterator[WorkerConnection]:
@@ -169,7 +266,7 @@ class LocalSite(Site):
             f"r.setrlimit(r.{name},(n,n))\n"
             for name, value in self._limits.rlimits.items()
         )
-        python = [toolchains.base_python(), "-I", "-S", "-B", "-X", "utf8", "-c", rlimits + BOOTSTRAP]
+        python = [interpreters.base_python(), "-I", "-S", "-B", "-X", "utf8", "-c", rlimits + BOOTSTRAP]
         worker = WorkerProcess(self._cgroups.get("memory"))
         try:
             yield await worker.start(lambda: self._runner.wrap(python, self._confinement(read_only)))
@@ -177,3 +274,12 @@ class LocalSite(Site):
             await worker.stop()
             for mount in self._mounts.values():
                 mount.restore_links()
+
+
+def _by_folder(paths: list[str]) -> Iterator[str]:
+    """Such as `/opt/jdk/{bin, lib}`."""
+    names = defaultdict[str, list[str]](list)
+    for folder, name in map(os.path.split, sorted(paths)):
+        names[folder].append(name)
+    for folder, inner in names.items():
+        yield f"{folder}/{{{', '.join(inner)}}}" if inner[1:] else f"{folder}/{inner[0]}"

@@ -6,13 +6,14 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from augments.core.errors import SandboxUnavailableError
+from augments.core.errors import SandboxUnavailableError, StateError
 from augments.core.home import state_folder
+from augments.sandbox.backends.local.interpreters import base_python, python_paths
 from augments.sandbox.backends.local.policy import Confinement, SandboxPolicy, in_place, resolve, system_binds
 from augments.sandbox.backends.local.runners import RUNNERS, Runner, Unconfined, native_runners
-from augments.sandbox.backends.local.toolchains import base_python, python_paths
 from augments.sandbox.backends.mounts import Bind
 
 _PROBE = """
@@ -109,31 +110,44 @@ def _run(runner: Runner, binds: list[Bind], *arguments: str) -> list[str]:
 
 
 def _trial(runner: Runner) -> None:
+    """An overlay is tried along with the rest, which spares most machines a second trial."""
     with tempfile.TemporaryDirectory(prefix="augments-") as name, socket.create_server(("127.0.0.1", 0)) as listener:
-        folder = Path(name).resolve()
+        folder, port = Path(name).resolve(), str(listener.getsockname()[1])
         for child in ("workspace", "shown"):
             (folder / child).mkdir()
         for child in ("shown/file", "secret"):
             (folder / child).touch()
         binds = [in_place(folder / "workspace", writable=True), in_place(folder / "shown")]
-        could = _run(runner, binds, _PROBE, str(folder), str(listener.getsockname()[1]))
+        could = _with_overlay(runner, binds, _PROBE, str(folder), port) or _run(
+            runner, binds, _PROBE, str(folder), port
+        )
     if leaks := [action for action in could if action not in _ALLOWED]:
         raise SandboxUnavailableError(f"it does not confine: the trial could {', '.join(leaks)}")
     if could != _ALLOWED:
         raise SandboxUnavailableError("the trial could not use its own workspace")
 
 
+def _overlay_key(runner: Runner) -> tuple[object, ...]:
+    return *_identity(runner), state_folder("trials").stat().st_dev
+
+
+def _with_overlay(runner: Runner, binds: list[Bind], program: str, *arguments: str) -> list[str] | None:
+    """Run a program once an overlay has been used, and note whether that worked."""
+    if not runner.remaps:
+        return None
+    with suppress(StateError), tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
+        Path(name, "lower/folder").mkdir(parents=True)
+        rewrite = "import os; os.rmdir('/trial/folder'); os.mkdir('/trial/folder'); open('/trial/new', 'wb')\n"
+        said = None
+        with suppress(SandboxUnavailableError, subprocess.TimeoutExpired):
+            said = _run(runner, [*binds, Bind(f"{name}/lower", "/trial", True, name)], rewrite + program, *arguments)
+        _overlays[_overlay_key(runner)] = Path(name, "upper/new").exists()
+        return said
+    return None
+
+
 def can_overlay(runner: Runner) -> bool:
-    """It takes Linux 5.11, bubblewrap 0.11, and a state folder that is not itself on an overlay."""
-    key = (*_identity(runner), state_folder("trials"))
-    if runner.remaps and key not in _overlays:
-        with tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
-            for child in ("lower/folder", "upper", "work"):
-                Path(name, child).mkdir(parents=True)
-            rewrite = "import os; os.rmdir('/trial/folder'); os.mkdir('/trial/folder'); open('/trial/new', 'wb')"
-            try:
-                _run(runner, [Bind(f"{name}/lower", "/trial", True, name)], rewrite)
-                _overlays[key] = Path(name, "upper/new").exists()
-            except (SandboxUnavailableError, subprocess.TimeoutExpired):
-                _overlays[key] = False
-    return _overlays.get(key, False)
+    """It takes Linux 5.11, and a state folder that is not itself on an overlay. Ubuntu also takes bubblewrap 0.11."""
+    if _overlay_key(runner) not in _overlays:
+        _with_overlay(runner, [], "")
+    return _overlays.get(_overlay_key(runner), False)

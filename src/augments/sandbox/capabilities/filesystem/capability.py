@@ -27,7 +27,7 @@ class FilesystemCapability(SandboxCapability):
         return {tool.effect for tool in _TOOLS if tool.name in self.offer}
 
     def resources(self) -> Sequence[str]:
-        return ("workspace:file:*",)
+        return ("workspace:file:*", "sandbox:file:*")
 
     def known_tools(self) -> Sequence[str]:
         return self.offer
@@ -36,4 +36,7 @@ class FilesystemCapability(SandboxCapability):
         return [tool(self.context) for tool in _TOOLS if tool.name in self.offer]
 
     async def instructions(self, manifest: Manifest) -> str:
-        return "File paths are relative to the workspace."
+        return (
+            "File paths are relative to the working directory. File tools can read all that commands can, "
+            f"and write in the workspace and in {self.session.environment.get('TMPDIR', self.session.scratch)}."
+        )

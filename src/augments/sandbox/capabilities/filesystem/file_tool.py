@@ -11,6 +11,7 @@ from augments.core.errors import PatchError
 from augments.core.spec import Spec
 from augments.core.tools import Tool
 from augments.sandbox.capabilities.base import CapabilityContext
+from augments.sandbox.workspace.paths import within
 
 T = TypeVar("T")
 
@@ -24,24 +25,30 @@ class AtPath(Spec):
 class FileTool(Tool[Any]):
     def __init__(self, context: CapabilityContext) -> None:
         self._session, self._services = context.session, context.services
+        self._files = context.session.files
 
     def resources(self, arguments: Any) -> tuple[str, ...]:
         return (self._resource(arguments.path or "."),)
 
     async def real_resources(self, arguments: Any) -> tuple[str, ...]:
-        return (self._resource(await self._session.resolve(arguments.path)),)
+        return (self._resource(await self._files.resolve(arguments.path)),)
+
+    def _absolute(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self._session.cwd, path))
 
     def _relative(self, path: str) -> str:
-        return posixpath.relpath(posixpath.join(self._session.root, path), self._session.root)
+        """From the working directory."""
+        return posixpath.relpath(self._absolute(path), self._session.cwd)
 
     def _resource(self, path: str) -> str:
-        absolute = posixpath.normpath(posixpath.join(self._session.root, path))
+        absolute = self._absolute(path)
         if absolute.startswith(scratch := f"{self._session.scratch}/"):
             return f"workspace:file:.session/{absolute.removeprefix(scratch)}"
-        return f"workspace:file:{self._relative(path)}"
+        inner = within(absolute, self._session.root)
+        return f"workspace:file:{inner}" if inner else f"sandbox:file:{absolute}"
 
     async def _read(self, path: str) -> bytes:
-        return await self._session.read(path, limit=MAX_TEXT_FILE)
+        return await self._files.read(path, limit=MAX_TEXT_FILE)
 
     @staticmethod
     async def _with_text(path: str, work: Callable[..., T], *arguments: Any) -> T:

@@ -41,13 +41,13 @@ class SandboxApplyPatchTool(WritingTool):
         existing = set()
         for path in arguments.paths:
             with suppress(OSError):
-                if (await self._session.stat(path)).kind != "dir":
+                if (await self._files.stat(path)).kind != "dir":
                     existing.add(path)
         # Deleting or moving a link changes the link, and an edit changes what it leads to.
         named = arguments.touched(existing)
         folders = [posixpath.split(self._relative(path)) for path in named]
-        places = [f"{await self._session.resolve(folder)}/{name}" for folder, name in folders]
-        return tuple(dict.fromkeys(map(self._resource, places + [await self._session.resolve(path) for path in named])))
+        places = [f"{await self._files.resolve(folder)}/{name}" for folder, name in folders]
+        return tuple(dict.fromkeys(map(self._resource, places + [await self._files.resolve(path) for path in named])))
 
     async def run(self, arguments: Patch, call: ToolCall) -> CapabilityResult:
         before, places = await self._load(arguments.paths)
@@ -66,7 +66,7 @@ class SandboxApplyPatchTool(WritingTool):
     def _refuse_two_names(self, after: _After, places: Mapping[str, str]) -> None:
         names: dict[str, str] = {}
         for path in after:
-            if (other := names.setdefault(places.get(path) or self._relative(path), path)) != path:
+            if (other := names.setdefault(places.get(path) or self._absolute(path), path)) != path:
                 raise ToolError(f"{other} and {path} are the same file; use one name for it")
 
     async def _refuse_lost_links(self, patch: Patch, before: _Before, after: _After) -> None:
@@ -75,7 +75,7 @@ class SandboxApplyPatchTool(WritingTool):
         if not added:
             return
         moved = [patch.origins[path] for path in added if path in patch.origins]
-        kinds = await self._session.list({posixpath.dirname(self._relative(path)) or "." for path in added + moved})
+        kinds = await self._files.list({posixpath.dirname(self._relative(path)) or "." for path in added + moved})
         for path in added + moved:
             if kinds.get(self._relative(path)) == "link":
                 raise ToolError(f"{path} is a link, which a patch can neither replace nor move; use a command")
@@ -85,7 +85,7 @@ class SandboxApplyPatchTool(WritingTool):
         modes: dict[str, bool | int] = {path: state.executable for path, state in after.items() if state}
         for target, source in patch.origins.items():
             if source in before and modes.get(target) == before[source].executable:
-                modes[target] = (await self._session.stat(source)).mode
+                modes[target] = (await self._files.stat(source)).mode
         return modes
 
     async def _load(self, paths: tuple[str, ...]) -> tuple[dict[str, FileState], dict[str, str]]:
@@ -93,7 +93,7 @@ class SandboxApplyPatchTool(WritingTool):
         states, places = {}, {}
         for path in paths:
             try:
-                info = await self._session.stat(path)
+                info = await self._files.stat(path)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             if info.kind != "dir":

@@ -64,7 +64,7 @@ class ViewImageTool(FileTool):
     effect = Effect.READ
 
     async def run(self, arguments: AtPath, call: ToolCall) -> CapabilityResult:
-        data = await self._session.read(arguments.path, limit=MAX_IMAGE)
+        data = await self._files.read(arguments.path, limit=MAX_IMAGE)
         if (media_type := media_type_of(data)) is None:
             raise ToolError(f"{arguments.path} is not a PNG, JPEG, GIF or WebP image, whatever its name says")
         image = attachment(media_type, base64.b64encode(data).decode())

@@ -37,22 +37,25 @@ class SearchFilesTool(FileTool):
     effect = Effect.READ
 
     async def real_resources(self, arguments: _Search) -> tuple[str, ...]:
-        found = await self._session.stat(arguments.path or ".")
+        found = await self._files.stat(arguments.path or ".")
         return (self._resource(f"{found.path}/**" if found.kind == "dir" else found.path),)
 
     async def run(self, arguments: _Search, call: ToolCall) -> str:
-        info = await self._session.stat(arguments.path or ".")
-        top = self._relative(info.path)
-        top = info.path if top.startswith("../") else top
+        info = await self._files.stat(arguments.path or ".")
+        top = within(info.path, self._session.root) or info.path
         if info.kind == "special":
             raise ToolError(f"{arguments.path} is neither a file nor a folder")
         paths = [top] if info.kind == "file" else await self._walk(top)
         if arguments.glob:
             wanted = Patterns(_alternatives(arguments.glob.removeprefix("./")))
-            paths = [
-                path for path in paths if wanted.match(path.lstrip("/")) or wanted.match(within(path, top) or path)
-            ]
-        return await self._grep(arguments.pattern, sorted(paths))
+            bases = {".", top.strip("/") or ".", self._session.manifest.workdir}
+            seen = ((path, filter(None, (within(path.lstrip("/"), base) for base in bases))) for path in paths)
+            paths = [path for path, names in seen if any(map(wanted.match, names))]
+        return await self._grep(arguments.pattern, sorted(map(self._as_the_model_has_it, paths)))
+
+    def _as_the_model_has_it(self, path: str) -> str:
+        workdir = self._session.manifest.workdir
+        return path if path.startswith("/") else within(path, workdir) or posixpath.relpath(f"/{path}", f"/{workdir}")
 
     async def _walk(self, top: str) -> list[str]:
         """Level by level, so that an ignored folder is never entered. Links are not followed."""
@@ -62,7 +65,7 @@ class SearchFilesTool(FileTool):
         if top.startswith("/") or ignored.match(top, is_dir=True):  # it was asked for by name
             ignored = Patterns()
         while level:
-            entries = await self._session.list(level)
+            entries = await (self._files if top.startswith("/") else self._session).list(level)
             for folder in level:
                 if join(folder, ".gitignore") in entries or join(folder, ".git") in entries:
                     await self._learn(ignored, folder)

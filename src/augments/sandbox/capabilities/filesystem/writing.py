@@ -30,7 +30,7 @@ class WritingTool(FileTool):
 
     async def _write(self, files: Mapping[str, bytes | None], modes: Mapping[str, bool | int] = {}) -> None:
         try:
-            await self._session.write_all(files, modes)
+            await self._files.write_all(files, modes)
         except PermissionError as error:
             read_only = self._session.enforcement.mode == "read-only"
             if not read_only and error.errno != errno.EROFS:

@@ -29,7 +29,7 @@ class Workspace(Project):
         return await self._session.read(path, length=length, limit=length)
 
     async def run(self, argv: Sequence[str], env: Mapping[str, str]) -> CompletedProcess[bytes]:
-        result = await self._session.exec(argv, env=env, max_output=_MAX_OUTPUT)
+        result = await self._session.exec(argv, self.root, env=env, max_output=_MAX_OUTPUT)
         if result.exit_code == 127:
             raise Skipped(f"{argv[0]} is not installed in the sandbox")
         if result.timed_out:

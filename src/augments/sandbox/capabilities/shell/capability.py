@@ -65,8 +65,9 @@ class ShellCapability(SandboxCapability):
         return self._tools
 
     async def instructions(self, manifest: Manifest) -> str:
-        session, hosts = self.session, ", ".join(self.session.enforcement.hosts)
-        text = f"Each command runs in a new {session.shell.rpartition('/')[2]} shell, at the top of the workspace"
+        session = self.session
+        hosts = ", ".join([*session.enforcement.hosts, *["hosts that the user approves"] * session.enforcement.asks])
+        text = f"Each command runs in a new {session.shell.rpartition('/')[2]} shell, in the working directory"
         if not session.enforcement.isolated:
             text += "."
         elif hosts:

@@ -1,6 +1,7 @@
 """The commands that a model has started, and what it is told about them."""
 
 import asyncio
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -82,8 +83,9 @@ class Jobs:
         self._spill = Spill(context)
 
     def _start(self, command: str, cwd: str | None, timeout: float, tty: bool, stdin: bool) -> Job:
+        folder = cwd and posixpath.join(self.session.cwd, cwd)
         process = self.session.start(
-            command, cwd=cwd, timeout=timeout, tty=tty, stdin=stdin, merge_stderr=True, max_output=16_000
+            command, cwd=folder, timeout=timeout, tty=tty, stdin=stdin, merge_stderr=True, max_output=16_000
         )
         return Job(command, process, timeout, tty)
 
@@ -145,6 +147,8 @@ class Jobs:
             status = f"job {job.number} is running"
         else:
             status = ending(result, job.timeout, self.session, background=job.number is not None)
+            if missing := await self.session.explain_missing(result):
+                status += f"; {missing}. Only the user can change that"
             metadata |= {
                 name: getattr(result, name) for name in ("exit_code", "signal", "timed_out", "aborted", "denied")
             }

@@ -74,7 +74,7 @@ def _denials(result: ExecResult, session: SandboxSession) -> list[str]:
 def _denial(result: ExecResult, session: SandboxSession) -> str:
     if result.denial == "network":
         fact, setting = "denied this: it has no network", "sandbox.network.allow"
-        fact += " but its HTTP proxy" * bool(session.enforcement.hosts)
+        fact += " but its HTTP proxy" * bool(session.enforcement.hosts or session.enforcement.asks)
     elif session.enforcement.mode == "read-only":
         fact, setting = "denied this: it is read-only", "sandbox.mode: workspace-write"
     else:

@@ -11,7 +11,7 @@ import sys
 FAILED = 125
 
 _OURS = {"--cgroup": 1, "--pin": 1}
-_ARITY = _OURS | {"--bind": 2, "--ro-bind": 2, "--symlink": 2, "--overlay-src": 1, "--overlay": 3}
+_ARITY = _OURS | {"--bind": 2, "--ro-bind": 2, "--symlink": 2, "--layers": 3, "--try-layers": 3}
 _ARITY |= dict.fromkeys(("--tmpfs", "--proc", "--dev", "--remount-ro", "--chdir"), 1)
 _BUBBLEWRAP = ["--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"]
 _BUBBLEWRAP += ["--unshare-cgroup-try", "--hostname", "sandbox", "--cap-drop", "ALL"]
@@ -52,10 +52,10 @@ def _confine(runner: str, options: list[list[str]], command: list[str]) -> list[
 
         namespaces.enter(options)
     else:
-        if os.geteuid() == 0:
+        if os.geteuid() == 0 or any(option[0].endswith("-layers") for option in options):
             from . import namespaces
 
-            namespaces.shield_devices()
+            options = namespaces.before_bubblewrap(options)
         program, feed = os.pipe()
         os.write(feed, rules.program())
         os.set_inheritable(program, True)

@@ -25,11 +25,54 @@ def _restrict(path: str, flags: int, recursive: bool = True) -> None:
     kernel.call("mount_setattr", _AT_FDCWD, path, _AT_RECURSIVE * recursive, kernel.words(flags, 0, 0, 0), 32)
 
 
-def shield_devices() -> None:
-    """Root owns /dev/null and its kin, and could change their modes through bubblewrap's binds."""
+def before_bubblewrap(options: list[list[str]]) -> list[list[str]]:
+    """Do what bubblewrap does not, and give the options that are left for it."""
+    if os.geteuid() != 0 and _only_bubblewrap_may_mount():
+        return [_for_bubblewrap(option) for option in options]
     _unshare(0)
-    kernel.call("mount", "/dev", "/dev", None, _BIND | _REC, None)
-    _restrict("/dev", _RDONLY, recursive=False)
+    if os.geteuid() == 0:  # root owns /dev/null and its kin, and could change their modes through bubblewrap's binds
+        kernel.call("mount", "/dev", "/dev", None, _BIND | _REC, None)
+        _restrict("/dev", _RDONLY, recursive=False)
+    return [_with_overlay_mounted(option) for option in options]
+
+
+def _only_bubblewrap_may_mount() -> bool:
+    """As on Ubuntu 24.04."""
+    try:
+        with open("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "rb") as setting:
+            return setting.read(1) == b"1"
+    except OSError:
+        return False
+
+
+def _layers(folder: str) -> tuple[str, str, str]:
+    """The upper folder, a work folder and a mount point. A volatile overlay's work folder serves only once."""
+    upper, work, merged = f"{folder}/upper", f"{folder}/work-{os.urandom(4).hex()}", f"{folder}/merged"
+    for path in (upper, work, merged):
+        os.makedirs(path, exist_ok=True)
+    return upper, work, merged
+
+
+def _for_bubblewrap(option: list[str]) -> list[str]:
+    """It has overlays from version 0.11."""
+    if not option[0].endswith("-layers"):
+        return option
+    return ["--overlay-src", option[1], "--overlay", *_layers(option[2])[:2], option[3]]
+
+
+def _with_overlay_mounted(option: list[str]) -> list[str]:
+    """Unless it is volatile, taking an overlay down waits until all of its disk is synced."""
+    if not option[0].endswith("-layers"):
+        return option
+    upper, work, merged = _layers(option[2])
+    data = f"lowerdir={_escaped(option[1])},upperdir={_escaped(upper)},workdir={_escaped(work)},userxattr,volatile"
+    try:
+        kernel.call("mount", "overlay", merged, "overlay", _NOSUID | _NODEV, data)
+    except OSError:
+        if option[0] != "--try-layers":
+            raise
+        merged = upper
+    return ["--bind", merged, option[3]]
 
 
 def enter(options: list[list[str]]) -> None:
@@ -44,7 +87,7 @@ def enter(options: list[list[str]]) -> None:
     probe = _socket.socket()
     fcntl.ioctl(probe.fileno(), _SIOCSIFFLAGS, b"lo".ljust(16, b"\0") + b"\x01".ljust(24, b"\0"))
     probe.close()
-    _build_root(options)
+    _build_root([_with_overlay_mounted(option) for option in options])
     kernel.drop_privileges()
     if "--new-session" in flags:
         os.setsid()
@@ -71,17 +114,9 @@ def _build_root(options: list[list[str]]) -> None:
     kernel.call("pivot_root", "/tmp", "/tmp" + _OLD)
     os.chdir("/")
     _mount("tmpfs", "/", "mode=755")
-    lower = ""
     for name, *values in options:
         if name in ("--bind", "--ro-bind"):
             _bind(values[0], values[1], _NODEV | (_RDONLY if name == "--ro-bind" else 0))
-        elif name == "--overlay-src":
-            lower = values[0]
-        elif name == "--overlay":
-            layers = zip(("lowerdir", "upperdir", "workdir"), (lower, *values[:2]), strict=True)
-            _mount(
-                "overlay", values[2], ",".join(f"{key}={_escaped(_OLD + path)}" for key, path in layers) + ",userxattr"
-            )
         elif name == "--symlink":
             os.makedirs(os.path.dirname(_NEW + values[1]), exist_ok=True)
             os.symlink(values[0], _NEW + values[1])

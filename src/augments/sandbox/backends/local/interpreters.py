@@ -36,6 +36,11 @@ def own_environment() -> list[str]:
     return [*_parts(sys.prefix), *venv_interpreter(Path(sys.prefix))] if sys.prefix != sys.base_prefix else []
 
 
+def is_installed_as_tool() -> bool:
+    """Whether pipx or `uv tool` made this process's environment, which then has nothing of the user's."""
+    return any(os.path.exists(f"{sys.prefix}/{mark}") for mark in ("pipx_metadata.json", "uv-receipt.toml"))
+
+
 def venv_interpreter(venv: Path) -> Iterator[str]:
     """The installation that a virtual environment runs on, under each name that its links go through.
 

@@ -1,0 +1,86 @@
+"""Ask the user's package clients which hosts they need, so that no list of hosts has to be kept anywhere.
+
+The clients run in a sandbox, with the user's settings and the project's. Each tries to download one small package. A
+host that it asks for is refused until the user has accepted it, and may then send it on to another.
+"""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from augments.policy.hosts import as_address, is_public, normal_host
+from augments.sandbox.backends.local.sandbox import LocalSandbox
+from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS, Client
+from augments.sandbox.network import dialing
+from augments.sandbox.network.rules import HostRequest, Network
+from augments.sandbox.session.session import SandboxSession
+from augments.sandbox.workspace.manifest import LocalFile, Manifest
+
+_ROUNDS, _PATIENCE = 4, 60
+_Place = tuple[str, int]
+
+
+def clients_for(folders: list[Path]) -> dict[Client, dict[str, Path]]:
+    """The clients that a project in these folders uses, each with its files. Those of a later folder win."""
+
+    def files(client: Client) -> Iterator[tuple[str, Path]]:
+        for folder in folders:
+            found = (file for mark in client.marks.split() for file in folder.glob(mark))
+            yield from ((file.relative_to(folder).as_posix(), file) for file in found if _is_own(file))
+
+    return {client: found for row in TOOLCHAINS for client in row.clients if (found := dict(files(client)))}
+
+
+def _is_own(file: Path) -> bool:
+    return file.is_file() and file.resolve() == file
+
+
+async def find_indexes(
+    clients: dict[Client, dict[str, Path]], accept: Callable[[list[str]], Awaitable[bool]]
+) -> Network | None:
+    """`accept` is asked about each new set of hosts, as entries of `network.allow`."""
+    accepted: set[_Place] = set()
+    wanted: set[_Place] = set()
+
+    async def ask_host(request: HostRequest) -> bool:
+        wanted.add(request[:2])
+        return request[:2] in accepted
+
+    entries = {name: LocalFile(path=file) for files in clients.values() for name, file in files.items()}
+    sandbox = LocalSandbox(network=Network(ask=True))
+    async with sandbox.open(Manifest(entries=dict(entries)), ask_host=ask_host) as session:
+        for _ in range(_ROUNDS):
+            for printed in await asyncio.gather(*(_probe(session, client) for client in clients)):
+                wanted.update(printed)
+            if not (new := sorted(wanted - accepted)) or not await accept(_entries(new)):
+                break
+            accepted.update(new)
+    private = {place for place in accepted if await _leads_to_private(*place)}
+    return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(private))) if accepted else None
+
+
+def _entries(places: list[_Place]) -> list[str]:
+    named = (dialing.host_and_port(host, port) for host, port in places)
+    return list(dict.fromkeys(re.sub(":(80|443)$", "", entry) for entry in named))
+
+
+async def _probe(session: SandboxSession, client: Client) -> list[_Place]:
+    """The loopback is not exempt from the proxy here, since an index may be on the host's."""
+    line = f"command -v {client.program} >/dev/null || exit\n{client.probe}"
+    result = await session.exec(line, env={"no_proxy": "", "NO_PROXY": ""}, timeout=_PATIENCE)
+    found = []
+    for url in map(urlsplit, re.findall(r"""https?://[^\s'",|\[\]]+""", result.stdout)):
+        with suppress(ValueError):
+            found.append((normal_host(url.hostname or ""), url.port or (443 if url.scheme == "https" else 80)))
+    return found
+
+
+async def _leads_to_private(host: str, port: int) -> bool:
+    if as_address(host):
+        return False
+    with suppress(OSError):
+        return not any(is_public(found) for found in map(as_address, await dialing.resolve(host, port)) if found)
+    return False

@@ -1,0 +1,372 @@
+"""Work out what a sandbox needs of the host for the programs on the user's PATH to run.
+
+A folder on the PATH is never shown merely for being there. What is shown is a known part of a toolchain, an
+installation that is recognised by its files, or a single program.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fnmatch import translate
+from functools import cache
+from glob import escape, glob
+from pathlib import Path
+from typing import NamedTuple
+
+from augments.core.home import state_root
+from augments.core.text import decode
+from augments.sandbox.backends.local.interpreters import venv_interpreter
+from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
+from augments.sandbox.backends.local.toolchains.following import Way, follow, links_out_of, names_in, upwards
+from augments.sandbox.backends.local.toolchains.settings import Filter, public
+from augments.sandbox.backends.local.toolchains.table import SECRET_NAMES, STAND_INS, TOOLCHAINS, Toolchain
+from augments.sandbox.workspace.builds import is_program
+from augments.sandbox.workspace.gitdir import small_file
+
+OTHER = "other programs"
+_PARTS = "bin sbin lib lib32 lib64 libexec include share"
+_REPOSITORIES = (".git", ".hg", ".jj", ".svn")
+_MANIFESTS = (
+    *("package.json", "pyproject.toml", "setup.py", "Cargo.toml", "go.mod", "pom.xml", "build.gradle"),
+    *("build.gradle.kts", "Gemfile", "composer.json", "CMakeLists.txt", "Makefile"),
+)
+_SETTINGS_FOLDERS = ("", "/etc", "/conf", "/conf/management", "/management")
+_SECRET = re.compile(SECRET_NAMES)
+_ROW_SECRETS = [path for row in TOOLCHAINS for path in row.secrets.split()]
+_PACKAGE = re.compile(r"/usr/(local|share|lib|lib64|libexec)/.+(?=/bin$)")
+_FOREIGN = re.compile(r"/mnt/[a-z]/.*|(/var/lib/snapd)?/snap/bin")
+"""Windows' folders under WSL, and snaps, which run only through their own sandbox."""
+_MAX_SINGLE_FILES = 100
+_MOST_LEVELS = 6
+
+
+class Location(NamedTuple):
+    actual: str
+    usual: str
+    """Where it is if no variable says otherwise, starting with `~`."""
+
+
+@dataclass
+class Lent:
+    """Paths are the host's, with links resolved."""
+
+    shown: dict[str, str] = field(default_factory=dict)
+    """What is shown read-only, each with its toolchain's name. So are `caches`."""
+    caches: dict[str, str] = field(default_factory=dict)
+    read_only_caches: set[str] = field(default_factory=set)
+    """Those of the caches that are of use even where they cannot be written."""
+    covered: dict[str, str | None] = field(default_factory=dict)
+    """The secrets among all that, each with the text that stands in for it, or None for a folder."""
+    links: dict[str, str] = field(default_factory=dict)
+    usual: dict[str, str] = field(default_factory=dict)
+    """For a sandbox whose home is elsewhere: the paths from `~` at which tools look, and what they should find."""
+    settings: dict[Location, str] = field(default_factory=dict)
+    """Files to write, each with its text."""
+    additions: list[tuple[Location, str, Location]] = field(default_factory=list)
+    environment: dict[str, Location] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    """The host's variables that name a folder for a tool's own files."""
+    variables: dict[str, str] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)
+    withheld: dict[str, str] = field(default_factory=dict)
+    """Why a folder on the PATH, a program or a file of settings is not lent."""
+
+
+@cache
+def _pattern(globs: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs.split())) or "(?!)")
+
+
+def _matches(top: str, pattern: str) -> list[str]:
+    path = f"{top}/{pattern}"
+    return glob(f"{escape(top)}/{pattern}") if "*" in pattern else [path] * os.path.lexists(path)
+
+
+def _filtered(path: str, keep: Filter) -> str | None:
+    """None if it cannot be parsed. Each parser has errors of its own."""
+    try:
+        return keep(decode(small_file(Path(os.path.realpath(path))), "replace"))
+    except Exception:
+        return None
+
+
+class Lender:
+    """Fills `lent`. `projects` are the folders that the sandbox has copies of, each with where the copy is."""
+
+    def __init__(self, projects: Mapping[str, str]) -> None:
+        self.lent, self._projects = Lent(), projects
+        self.home = self._reach(os.path.abspath(os.path.expanduser("~")))
+        self._state = str(state_root())
+        self._system = {path for bind in system_binds() for path in (bind.source, bind.target)}
+        self._system_path = set(map(os.path.realpath, SYSTEM_PATH.split(":")))
+        self._values, self._usual = {"~": self.home}, {"~": "~"}
+        self._installs: dict[str, list[Toolchain]] = {}
+        self._examined: set[str] = set()
+
+    def show(self, path: str, name: str = OTHER) -> None:
+        """Show what the user or the project asks for."""
+        self.lent.shown.setdefault(self._reach(path), name)
+
+    def show_interpreter(self, parts: Iterable[str]) -> None:
+        """Show what the worker, or the project's own environment, runs on."""
+        for part in parts:
+            self.show(part, "interpreters")
+            if part.endswith("/bin"):
+                self._cover_secrets(os.path.realpath(os.path.dirname(part)))
+
+    def complete_system(self) -> None:
+        """Show the parts of /etc that the system's programs link to, and cover the system's own secrets."""
+        for folder in self._system_path:
+            for home in links_out_of(folder):
+                if package := _PACKAGE.match(home):
+                    self._examine(package[0])
+        for folder in ("/usr", "/usr/local", *(path for path in self._system if path.startswith("/etc/java"))):
+            self._cover_secrets(folder)
+
+    def lend_toolchains(self, recorded: Mapping[str, str]) -> None:
+        """`recorded` has places that the project's own files name. They go before the host's variables."""
+        for row in TOOLCHAINS:
+            self._lend_row(row, recorded)
+        for entry in dict.fromkeys(map(os.path.normpath, os.get_exec_path())):
+            if entry.startswith("/") and not _FOREIGN.fullmatch(entry) and os.path.isdir(entry):
+                self._lend_folder(entry)
+        for name, value in self.lent.variables.items():
+            if name != "LD_LIBRARY_PATH" and value.startswith("/") and os.path.exists(value):
+                self._lend_named(follow(value))
+
+    def _lend_cache(self, path: str, name: str, read_only: bool = False) -> None:
+        if os.path.isdir(path) and self._may_show(real := follow(path).end) and not self._copy_of(real):
+            self.lent.caches[self._reach(path)] = name
+            self.lent.read_only_caches.update([real] * read_only)
+            self._cover_secrets(real)
+
+    def _reach(self, path: str) -> str:
+        """Give the sandbox the links on the way to a path, and say where that ends."""
+        end, links = follow(path)
+        self.lent.links |= links
+        return end
+
+    def _may_show(self, real: str) -> bool:
+        return not (is_under(self.home, real) or is_under(self._state, real))
+
+    def _is_shown(self, real: str) -> bool:
+        return any(p in self.lent.shown or p in self._system or p in self.lent.caches for p in upwards(real))
+
+    def _copy_of(self, real: str) -> str | None:
+        tops = (top for top in upwards(real) if top in self._projects and not is_under(self.home, top))
+        return next((self._projects[top] + real.removeprefix(top) for top in tops), None)
+
+    def _show(self, path: str, name: str) -> None:
+        if self._may_show(real := follow(path).end) and os.path.exists(real) and not self._copy_of(real):
+            self.show(path, name)
+
+    # The table
+
+    def _expand(self, template: str, usual: bool = False) -> str:
+        first, slash, rest = template.partition("/")
+        return (self._usual if usual else self._values).get(first, first) + slash + rest
+
+    def _both(self, template: str) -> Location:
+        return Location(self._expand(template), self._expand(template, usual=True))
+
+    def _lend_row(self, row: Toolchain, recorded: Mapping[str, str]) -> None:
+        lent = self.lent
+        for variable, default in row.places.items():
+            given = recorded.get(variable) or os.environ.get(variable, "").partition(":")[0]
+            self._usual[f"${variable}"] = self._expand(default, usual=True)
+            self._values[f"${variable}"] = os.path.normpath(given if given.startswith("/") else self._expand(default))
+            if given.startswith("/"):
+                lent.places[variable] = given
+                self._reach(given)
+        for template in row.installs.split():
+            top = re.sub(r"(/\*)+$", "", template)
+            for path in self._existing(top):
+                self._show(path, row.name)
+                for install in _matches(path, template.removeprefix(top)[1:]):
+                    self._cover_secrets(os.path.realpath(install))
+        for read_only, templates in ((False, row.caches), (True, row.read_only_caches)):
+            for path in (path for template in templates.split() for path in self._existing(template)):
+                self._lend_cache(path, row.name, read_only)
+        for template, keep in row.settings.items():
+            if os.path.isfile(path := self._expand(template)):
+                self._rewrite(path, self._expand(template, usual=True), keep)
+        for folder in {above for top in (self.home, *self._projects) for above in upwards(top)}:
+            for path in (f"{folder}/{name}" for name in row.version_files.split() if not self._copy_of(folder)):
+                if os.path.isfile(path):
+                    self._rewrite(path, re.sub(f"^{re.escape(self.home)}/", "~/", path), str, follow_link=False)
+        wanted = _pattern(row.variables)
+        lent.variables |= {name: public(os.environ[name]) for name in os.environ if wanted.match(name)}
+        lent.environment |= {name: self._both(value) for name, value in row.environment.items()}
+        for file, (key, value) in row.additions.items():
+            lent.additions.append((self._both(file), key, self._both(value)))
+
+    def _existing(self, template: str) -> Iterator[str]:
+        """A template that is no absolute path belongs to an installation."""
+        first, _, rest = template.partition("/")
+        if (top := self._expand(first)).startswith("/") or not first:
+            for path in _matches(top, rest):
+                self.lent.usual[os.path.normpath(self._expand(first, usual=True) + path.removeprefix(top))] = path
+                yield path
+
+    def _rewrite(self, path: str, usual: str, keep: Filter, follow_link: bool = True) -> None:
+        """A folder above a project may be a stranger's, so a link there is followed only if that is the home."""
+        folder = os.path.dirname(path)
+        if not (follow_link or folder == self.home) and os.path.islink(path):
+            return
+        if (text := _filtered(path, keep)) is None:
+            self.lent.withheld[path] = "it cannot be parsed, so its credentials could not be taken out"
+        elif text:
+            self.lent.settings[Location(path, usual)] = text
+            self._reach(folder)
+
+    # The PATH
+
+    def _lend_folder(self, entry: str) -> None:
+        real = follow(entry).end
+        if copy := self._copy_of(real):
+            self.lent.path.append(copy)
+            return
+        lent_whole = self._is_shown(real) or self._lend_install(real)
+        if not lent_whole and (why := self._obstacle(real) or self._lend_programs(real)):
+            self.lent.withheld[entry] = why
+            return
+        self._reach(entry)
+        self.lent.path.append(entry)
+        for home, ways in links_out_of(real).items():
+            if real in self._system_path and self._is_shown(home):
+                continue
+            for name, way in ways.items():
+                if why := self._lend_program(way):
+                    self.lent.withheld[f"{entry}/{name}"] = f"it links to {way.end}, and {why}"
+
+    def _lend_programs(self, folder: str) -> str | None:
+        """The programs of a folder that is no installation, without the rest. Gives why not, if it cannot be."""
+        paths = [f"{folder}/{name}" for name in sorted(names_in(folder))]
+        links = {path: os.readlink(path) for path in paths if os.path.islink(path)}
+        programs = [path for path in paths if path not in links and is_program(path, scripts=True)]
+        programs = [path for path in programs if not _SECRET.fullmatch(os.path.basename(path))]
+        if len(programs) + len(links) == len(paths):
+            self._show(folder, OTHER)
+        elif len(programs) > _MAX_SINGLE_FILES:
+            return f"it has other files among more than {_MAX_SINGLE_FILES} programs"
+        else:
+            self.lent.shown |= dict.fromkeys(programs, OTHER)
+            self.lent.links |= links
+        return None
+
+    def _lend_program(self, way: Way) -> str | None:
+        """What a link on the PATH leads to. Gives why not, if it cannot be."""
+        home = os.path.dirname(way.end)
+        if package := _PACKAGE.match(home):
+            self._examine(package[0])
+        if not (self._is_shown(way.end) or self._copy_of(way.end)):
+            if not is_program(way.end, scripts=True):
+                return None
+            if not self._lend_install(home):
+                if why := self._obstacle(home):
+                    return why
+                self._show(way.end, OTHER)
+        self.lent.links |= way.links
+        return None
+
+    def _lend_named(self, way: Way) -> None:
+        """What a variable such as JAVA_HOME or CC names."""
+        if not os.path.isdir(way.end):
+            self._lend_program(way)
+        elif self._is_shown(way.end) or self._lend_install(way.end):
+            self.lent.links |= way.links
+
+    def _obstacle(self, folder: str) -> str | None:
+        if not self._may_show(folder):
+            return "that is your home, or holds it" if is_under(self.home, folder) else "that holds stored runs"
+        if top := self._repository(folder):
+            return f"that is part of the project in {top}"
+        for top in (above for above in [*upwards(folder)][:3] if not is_under(self.home, above)):
+            if any(os.path.exists(f"{top}/{name}") for name in _MANIFESTS):
+                return f"that is part of the project in {top}"
+        return None
+
+    def _repository(self, folder: str) -> str | None:
+        """A home may be one, for the sake of its settings, and is no project for that."""
+        tops = (top for top in upwards(folder) if not is_under(self.home, top))
+        return next((top for top in tops if any(os.path.lexists(f"{top}/{name}") for name in _REPOSITORIES)), None)
+
+    # Installations
+
+    def _rows_of(self, folder: str) -> list[Toolchain]:
+        """The toolchains that a folder is an installation of. One that holds others, as conda does, is first."""
+        if folder not in self._installs:
+            marked = (row for row in TOOLCHAINS if any(_matches(folder, mark) for mark in row.marks.split()))
+            self._installs[folder] = sorted(marked, key=lambda row: (not row.is_checkout, -len(row.parts)))
+        return self._installs[folder]
+
+    def _lend_install(self, folder: str) -> bool:
+        """Show the installation that a folder is a part of, if there is one and it lies in no project."""
+        for top in [*upwards(folder)][:_MOST_LEVELS]:
+            if is_under(self.home, top) or not (rows := self._rows_of(top)):
+                continue
+            parts = _pattern(" ".join([_PARTS, *(row.parts for row in rows)]))
+            if top != folder and not parts.match(folder.removeprefix(f"{top}/").partition("/")[0]):
+                continue
+            if not rows[0].is_checkout and self._may_show(top) and self._obstacle(top):
+                return False
+            self._show_install(top, rows, parts)
+            return self._is_shown(folder) or top == folder
+        return False
+
+    def _show_install(self, top: str, rows: list[Toolchain], parts: re.Pattern[str]) -> None:
+        name = rows[0].name
+        # In ~/.local, all programs keep their data.
+        shared = ("share", "etc", "opt") if os.path.dirname(top) == self.home and top.endswith("/.local") else ()
+        for path in (f"{top}/{part}" for part in names_in(top) if parts.match(part) and part not in shared):
+            if rows[0].is_checkout or not self._repository(os.path.realpath(path)):
+                self._show(path, name)
+        for path in venv_interpreter(Path(top)) if os.path.isfile(f"{top}/pyvenv.cfg") else ():
+            self._show(path, name)
+            self._cover_secrets(os.path.dirname(path))
+        for row in rows:
+            for cache_name in (path for path in row.caches.split() if path[0] not in "~$/"):
+                self._lend_cache(f"{top}/{cache_name}", row.name)
+        self._examine(top)
+
+    def _examine(self, install: str) -> None:
+        if install in self._examined:
+            return
+        self._examined.add(install)
+        for folder in (install, f"{install}/bin"):
+            for home, ways in links_out_of(folder).items():
+                for way in ways.values() if is_under(home, "/etc") else ():
+                    self._show_from_etc(way.end)
+                    self.lent.links |= way.links
+        self._cover_secrets(install)
+
+    def _show_from_etc(self, path: str) -> None:
+        """File by file, and only what every user of the machine may read."""
+        if self._is_shown(path) or not os.path.exists(path) or not os.stat(path).st_mode & 0o004:
+            return
+        if not os.path.isdir(path):
+            if not _SECRET.fullmatch(name := os.path.basename(path)):
+                self.lent.shown[path] = "/etc"
+            elif text := self._stand_in(path, name):
+                self.lent.settings[Location(path, path)] = text
+        elif len(names := names_in(path)) <= _MAX_SINGLE_FILES:
+            for name in (name for name in names if not os.path.islink(f"{path}/{name}")):
+                self._show_from_etc(f"{path}/{name}")
+
+    def _cover_secrets(self, top: str) -> None:
+        """`top` is an installation or a cache."""
+        names = set(names_in(top))
+        folders = (f"{top}{inner}" for inner in _SETTINGS_FOLDERS if not inner or inner.split("/")[1] in names)
+        found = [f"{folder}/{name}" for folder in folders for name in names_in(folder) if _SECRET.fullmatch(name)]
+        found += [f"{top}/{path}" for path in _ROW_SECRETS if path.partition("/")[0] in names]
+        for path in found:
+            if os.path.isdir(real := os.path.realpath(path)):
+                self.lent.covered[real] = None
+            elif os.path.isfile(real) and not is_program(real):
+                self.lent.covered[real] = self._stand_in(real, os.path.basename(path))
+
+    @staticmethod
+    def _stand_in(path: str, name: str) -> str:
+        keep, blank = STAND_INS.get(name, (None, ""))
+        return (keep and _filtered(path, keep)) or blank

@@ -1,0 +1,109 @@
+"""Rewrite a tool's settings without its credentials. Only keys that are known to be harmless are kept.
+
+Each filter takes a file's text and gives the new one, which is empty if nothing is left. It may raise for a file
+that it cannot parse.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from augments.sandbox.workspace.checkout import without_credentials
+
+Filter = Callable[[str], str]
+
+
+def public(text: str) -> str:
+    """Without the credentials in its URLs, of which conda has some in the path."""
+    urls = re.compile(r"[\w+]+://(?:[^/\s]*@)?[^\s,|]*")
+    return urls.sub(lambda url: re.sub(r"/t/[\w-]+(?=/)", "", without_credentials(url[0])), text)
+
+
+def lines(keys: str) -> Filter:
+    """For `key=value` lines, as npm and Go write them, or `key value`, as Yarn does."""
+    kept = re.compile(rf"""\s*"?({keys})"?\s*[= ].*""")
+    return lambda text: "".join(f"{public(line.strip())}\n" for line in text.splitlines() if kept.fullmatch(line))
+
+
+def ini(keys: str) -> Filter:
+    """An index in a folder of the host would not be there, so it is left out."""
+
+    def rewrite(text: str) -> str:
+        from configparser import RawConfigParser
+
+        (parser := RawConfigParser(strict=False)).read_string(text)
+        found = ((name, key, value) for name in parser.sections() for key, value in parser.items(name))
+        sections: dict[str, str] = {}
+        for name, key, value in found:
+            words = [public(word) for word in value.split() if not word.startswith("file:")]
+            if words and re.fullmatch(keys, key.replace("_", "-")):
+                sections[name] = sections.get(name, f"[{name}]\n") + f"{key} = {' '.join(words)}\n"
+        return "".join(sections.values())
+
+    return rewrite
+
+
+def _kept(value: Any, keys: str, path: str = "") -> Any:
+    """`keys` matches the dotted path of each value to keep. Items of a list have the list's own path."""
+    if isinstance(value, dict):
+        inner = ((key, _kept(item, keys, f"{path}.{key}".lstrip("."))) for key, item in value.items())
+        return {key: item for key, item in inner if item is not None} or None
+    if isinstance(value, list):
+        return [kept for item in value if (kept := _kept(item, keys, path)) is not None] or None
+    if not re.fullmatch(rf"({keys})(\..*)?", path):
+        return None
+    return public(value) if isinstance(value, str) else value
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(_pairs(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _pairs(table: dict[str, Any]) -> Iterator[str]:
+    return (f"{_inline(key)} = {_inline(value)}" for key, value in table.items())
+
+
+def toml(keys: str) -> Filter:
+    def rewrite(text: str) -> str:
+        import tomllib
+
+        return "".join(f"{pair}\n" for pair in _pairs(_kept(tomllib.loads(text), keys) or {}))
+
+    return rewrite
+
+
+def yaml(keys: str) -> Filter:
+    def rewrite(text: str) -> str:
+        from ruamel.yaml import YAML
+
+        kept = _kept(YAML(typ="safe", pure=True).load(text), keys) or {}
+        return "".join(f"{key}: {json.dumps(value, default=str)}\n" for key, value in kept.items())
+
+    return rewrite
+
+
+_MAVEN = re.compile(
+    r"mirrors/mirror/(id|mirrorOf|url|blocked)|activeProfiles/activeProfile|pluginGroups/pluginGroup"
+    r"|profiles/profile/(id|activation/activeByDefault|\w*[rR]epositories/\w+/(id|url|(releases|snapshots)/enabled))"
+)
+
+
+def maven(text: str) -> str:
+    """Its mirrors and repositories. Their ids are kept too, since the local repository notes where a file is from."""
+    from xml.etree.ElementTree import Element, fromstring
+    from xml.sax.saxutils import escape
+
+    def children(element: Element, path: str) -> Iterator[str]:
+        for child in element:
+            name = child.tag.rpartition("}")[2]
+            own = escape(public((child.text or "").strip())) if _MAVEN.fullmatch(path + name) else ""
+            if inner := own or "".join(children(child, f"{path}{name}/")):
+                yield f"<{name}>{inner}</{name}>"
+
+    kept = "".join(children(fromstring(text.lstrip()), ""))
+    return kept and f"<settings>{kept}</settings>\n"

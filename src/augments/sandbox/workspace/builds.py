@@ -1,0 +1,43 @@
+"""Tell build outputs from the other files that git ignores, which may be private."""
+
+import os
+import re
+from collections.abc import Container, Iterator
+from contextlib import suppress
+
+BUILD_MARKS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
+"""A folder with one of these was made by CMake, Meson or cargo."""
+MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
+_SOURCE_MARKS = ("CMakeLists.txt", "meson.build", "Cargo.toml", ".git")
+_USUAL_FOLDERS = re.compile(r"[._]?(build|objs?|out|bin|libs?|deps)")
+_COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)")
+_EXECUTABLE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+
+def is_build_folder(names: Container[str]) -> bool:
+    """Whether a folder with these names in it holds only what a build made. An in-source build's does not."""
+    return any(mark in names for mark in BUILD_MARKS) and not any(mark in names for mark in _SOURCE_MARKS)
+
+
+def is_program(path: str, scripts: bool = False) -> bool:
+    """Whether this is a compiled executable, or with `scripts`, also one that starts with `#!`."""
+    with suppress(OSError):
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            with open(path, "rb", buffering=0) as file:
+                return file.read(4).startswith((*_EXECUTABLE, b"#!") if scripts else _EXECUTABLE)
+    return False
+
+
+def outputs_in(ignored: os.DirEntry[str], by_make: bool, depth: int = 0) -> Iterator[str]:
+    """The build outputs at or under an ignored path. Only a folder with a name that builds use is searched."""
+    if not ignored.is_dir(follow_symlinks=False):
+        if _COMPILED.fullmatch(ignored.name) or (by_make and not ignored.is_symlink() and is_program(ignored.path)):
+            yield ignored.path
+    elif any(os.path.lexists(f"{ignored.path}/{mark}") for mark in BUILD_MARKS):
+        with suppress(OSError):
+            yield from [ignored.path] if is_build_folder(os.listdir(ignored.path)) else []
+    elif (depth or _USUAL_FOLDERS.fullmatch(ignored.name)) and (by_make or depth < 2):
+        with suppress(OSError), os.scandir(ignored.path) as children:
+            for child in children:
+                if by_make or child.is_dir(follow_symlinks=False):
+                    yield from outputs_in(child, by_make, depth + 1)
