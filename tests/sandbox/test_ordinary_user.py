@@ -39,8 +39,9 @@ def in_ci(file):
 
 
 if os.geteuid() == 0:
+    SLOW = ["test_commands.py", "test_projects.py", "test_fidelity.py", "test_toolchains.py"]
 
-    @pytest.mark.parametrize("file", ["test_confinement.py", *map(in_ci, ["test_commands.py", "test_projects.py"])])
+    @pytest.mark.parametrize("file", ["test_confinement.py", *map(in_ci, SLOW)])
     def test_an_ordinary_user_passes_them_too(file):
         with tempfile.TemporaryDirectory(dir="/tmp") as home, tempfile.TemporaryDirectory(dir="/tmp") as held:
             os.chown(home, USER, USER)

@@ -24,8 +24,7 @@ def ask_for_trust(path: Path, asks: str) -> bool:
 
 
 async def confirm(question: str) -> bool:
-    console().print(f"{question} [y/N] ", end="")
-    return (await _read_line()).strip().lower() in _YES
+    return (await _answer(f"{question} [y/N] ")).lower() in _YES
 
 
 def unlock(*stores: object, creating: bool = False) -> None:
@@ -54,16 +53,14 @@ class TerminalApprover:
 
         if request.tool == HOST_TOOL:
             say(request.reason, "yellow")
-            console().print("Allow it? [y/N/a, or type a reason to refuse; y: for this run, a: for good] ", end="")
-            answer = (await _read_line()).strip()
+            answer = await _answer("Allow it? [y/N/a, or type a reason to refuse; y: for this run, a: for good] ")
             return Approval.FOR_GOOD if answer.lower() in _ALWAYS else _verdict(answer)
         if (request.tool, request.arguments) in self._always:
             return True
         say(f"{request.tool}: {request.reason}", "yellow")
         for line in _shown({"patch": request.diff} if request.diff else request.arguments):
             say(f"  {line}", {"+": "green", "-": "red"}.get(line[:1], ""))
-        console().print("Allow it? [y/N/a, or type a reason to refuse; a: this same call, for the whole run] ", end="")
-        answer = (await _read_line()).strip()
+        answer = await _answer("Allow it? [y/N/a, or type a reason to refuse; a: this same call, for the whole run] ")
         if answer.lower() in _ALWAYS:
             self._always.append((request.tool, request.arguments))
         return _verdict(answer)
@@ -87,15 +84,16 @@ def _shown(arguments: dict[str, Any]) -> Iterator[str]:
             yield f"{name}: {text}"
 
 
-async def _read_line() -> str:
+async def _answer(question: str) -> str:
     """Unlike `input` on a thread, this can be cancelled. What was typed before the question is not its answer."""
     import termios
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    console().print(question, end="")
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, ready.set)
     try:
         await ready.wait()
     finally:
         loop.remove_reader(sys.stdin)
-    return sys.stdin.readline()
+    return sys.stdin.readline().strip()

@@ -67,7 +67,7 @@ def _offer_indexes(folders: list[Path], agreed: bool | None) -> "Network | None"
         say(f"To install dependencies, your package clients use {', '.join(hosts)}.")
         if agreed or can_ask():
             return agreed or await confirm("Let the agent's commands reach these?")
-        say("The agent has no network. To allow these, run `augments init --indexes` in place of this.")
+        say("The agent gets no network. To allow these, remove the new file and run `augments init --indexes`.")
         return False
 
     if not (clients := clients_for(folders)):

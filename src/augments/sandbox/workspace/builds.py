@@ -10,7 +10,8 @@ BUILD_MARKS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 _SOURCE_MARKS = ("CMakeLists.txt", "meson.build", "Cargo.toml", ".git")
 _USUAL_FOLDERS = re.compile(r"[._]?(build|objs?|out|bin|libs?|deps)")
-_COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)")
+_COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)|Cargo\.lock|uv\.lock")
+"""And the lock files that a library may ignore. Without them, versions would be chosen anew."""
 _EXECUTABLE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 

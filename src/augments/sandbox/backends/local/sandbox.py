@@ -14,6 +14,7 @@ from augments.sandbox.backends.local import cgroups
 from augments.sandbox.backends.local.policy import RunnerName
 from augments.sandbox.backends.local.runners import RUNNERS, Runner, native_runners
 from augments.sandbox.backends.local.site import LocalSite
+from augments.sandbox.backends.local.toolchains.lent import Wanted
 from augments.sandbox.backends.local.trial import choose, try_runner
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.sandbox import Report, Sandbox
@@ -33,6 +34,8 @@ class LocalSandbox(Sandbox):
     """More of the host to show, read-only. A `bin` in one joins the PATH."""
     toolchains: Annotated[bool, Safe()] = True
     """Whether the programs on your PATH, and their download caches, are lent to it."""
+    cache_paths: tuple[HostPath, ...] = ()
+    """More caches to lend, such as a compiler's. What is written to them is thrown away."""
 
     def _choose(self) -> Runner:
         return choose(self.runner, unconfined=self.mode == "danger-full-access")
@@ -62,7 +65,8 @@ class LocalSandbox(Sandbox):
             _sweep()
             stack.push_async_callback(on_thread, _remove, folder := Claim("sandboxes"))
             try:
-                return LocalSite(folder, self._choose(), inventory, self, self.read_paths, self.toolchains)
+                wanted = Wanted(self.toolchains, self.read_paths, self.cache_paths)
+                return LocalSite(folder, self._choose(), inventory, self, wanted)
             except OSError as error:
                 raise WorkspaceError(f"cannot lay out the sandbox in {folder.path}: {error}") from error
 
@@ -73,7 +77,7 @@ class LocalSandbox(Sandbox):
 async def _examine(session: SandboxSession) -> list[Check]:
     site = session._site
     assert isinstance(site, LocalSite)
-    return [*await examine(session), *site.describe_lending()]
+    return [*await examine(session), *site.lending.describe(site.view.unusable)]
 
 
 def _sweep() -> list[str]:

@@ -1,26 +1,25 @@
 """Lay out one local sandbox on the host, and start its worker."""
 
 import os
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 from augments.core.claims import Claim
-from augments.core.errors import ConfigError, SandboxUnavailableError
+from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import on_thread
 from augments.sandbox.backends.local import cgroups, dependencies, interpreters
 from augments.sandbox.backends.local.limits import plan_limits
 from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under, system_binds
 from augments.sandbox.backends.local.runners import Runner
 from augments.sandbox.backends.local.toolchains.lending import Lender
+from augments.sandbox.backends.local.toolchains.lent import Wanted
 from augments.sandbox.backends.local.trial import can_overlay
 from augments.sandbox.backends.local.view import RESERVED, View
 from augments.sandbox.backends.local.worker_process import WorkerProcess
 from augments.sandbox.backends.mounts import Bind, MountedFolder
 from augments.sandbox.session.bootstrap import BOOTSTRAP, WorkerConnection
-from augments.sandbox.session.health import Check
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.site import Enforcement, Site
 from augments.sandbox.workspace.inventory import Inventory
@@ -34,10 +33,9 @@ class LocalSite(Site):
         runner: Runner,
         inventory: Inventory,
         sandbox: Sandbox,
-        read_paths: Sequence[Path],
-        toolchains: bool,
+        wanted: Wanted,
     ) -> None:
-        self._folder, self._runner, self._inventory, self._toolchains = folder.path, runner, inventory, toolchains
+        self._folder, self._runner, self._inventory = folder.path, runner, inventory
         self._cgroups = cgroups.create(folder.path, sandbox.limits.resolve())
         self._limits = plan_limits(sandbox.limits, self._cgroups, runner)
         self.enforcement = Enforcement(
@@ -55,13 +53,13 @@ class LocalSite(Site):
         self._workspace = self._folder / "workspace" / self._name()
         self._workspace.mkdir(parents=True)
         (self._folder / "etc").mkdir()
-        asked_for, pythons = self._asked_for(read_paths), self._interpreters()
+        asked_for, pythons = list(map(str, wanted.read_paths)), self._interpreters()
         self.root = self._choose_root([*asked_for, *pythons])
         self._sources = {origin: path for path, origin in inventory.origins.items() if origin}
         self._sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
-        lender = self._lend(asked_for, pythons)
-        self.lending = lender.lent
-        self.view = View(self._folder, runner, lender.lent, lender.home, self.root, offline=not sandbox.network)
+        lender = Lender({source: self._inside(path) for source, path in self._sources.items()})
+        self.lending = lender.lend(wanted, pythons, dependencies.recorded_places(inventory.dependencies))
+        self.view = View(self._folder, runner, self.lending, lender.home, self.root, offline=not sandbox.network)
         self.files = self.view.files
         self._accounts = self._write_accounts(self.view.home) if runner.remaps else []
         self._overlays: list[Bind] = []
@@ -75,51 +73,11 @@ class LocalSite(Site):
         return cgroups.memory_kills(self._cgroups.get("memory"))
 
     def _setting_for(self, program: str) -> str:
-        if not self._toolchains:
-            return "`sandbox.toolchains: true` brings it in"
-        folders = dict.fromkeys(os.path.dirname(path) for path in (program, os.path.realpath(program)))
-        missing = [folder for folder in folders if not self.view.shows(os.path.realpath(folder))]
-        why = self.lending.withheld.get(program) or self.lending.withheld.get(os.path.dirname(program))
-        advice = f"`sandbox.read_paths: [{', '.join(missing or folders)}]` brings it in"
-        return f"it is not lent, since {why}; {advice}" if why else advice
-
-    def describe_lending(self) -> Iterator[Check]:
-        """What each toolchain has inside, and what was left out."""
-        lending, lines = self.lending, defaultdict[str, list[str]](list)
-        if not self._toolchains:
-            yield Check("toolchains", False, "not lent, since sandbox.toolchains is false", required=False)
-        for path, name in lending.shown.items():
-            lines[name].append(path)
-        for path, name in lending.caches.items():
-            lines[name] += [f"{path} (cache)"] * (path not in self.view.unusable)
-        for name, paths in lines.items():
-            yield from [Check(f"lent: {name}", True, "\n".join(_by_folder(paths)), required=False)] * bool(paths)
-        if files := sorted(file.actual for file in lending.settings):
-            yield Check("lent: settings", True, "\n".join([*files, "(each without credentials)"]), required=False)
-        for path in self.view.unusable:
-            yield Check("not lent", False, f"{path}: it takes an overlay, so it starts empty", required=False)
-        for path, why in lending.withheld.items():
-            yield Check("not lent", False, f"{path}: {why}", required=False)
-
-    def _asked_for(self, read_paths: Sequence[Path]) -> list[str]:
-        for path in read_paths:
-            if not path.exists():
-                raise ConfigError(f"sandbox.read_paths: {path} does not exist")
-        return list(map(str, read_paths))
+        return self.lending.setting_for(program)
 
     def _interpreters(self) -> list[str]:
         own = [*interpreters.own_environment(), *interpreters.python_paths()]
         return list(dict.fromkeys([*own, *dependencies.interpreters(self._inventory.dependencies)]))
-
-    def _lend(self, asked_for: list[str], pythons: list[str]) -> Lender:
-        lender = Lender({source: self._inside(path) for source, path in self._sources.items()})
-        for path in asked_for:
-            lender.show(path, "sandbox.read_paths")
-        lender.show_interpreter(pythons)
-        lender.complete_system()
-        if self._toolchains:
-            lender.lend_toolchains(dependencies.recorded_places(self._inventory.dependencies))
-        return lender
 
     def _source(self) -> str | None:
         """The folder of the host that the workspace is."""
@@ -274,12 +232,3 @@ class LocalSite(Site):
             await worker.stop()
             for mount in self._mounts.values():
                 mount.restore_links()
-
-
-def _by_folder(paths: list[str]) -> Iterator[str]:
-    """Such as `/opt/jdk/{bin, lib}`."""
-    names = defaultdict[str, list[str]](list)
-    for folder, name in map(os.path.split, sorted(paths)):
-        names[folder].append(name)
-    for folder, inner in names.items():
-        yield f"{folder}/{{{', '.join(inner)}}}" if inner[1:] else f"{folder}/{inner[0]}"

@@ -9,7 +9,7 @@ from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
 from augments.sandbox.backends.local.runners import Runner
 from augments.sandbox.backends.local.toolchains.following import names_in, upwards
-from augments.sandbox.backends.local.toolchains.lending import Lent, Location
+from augments.sandbox.backends.local.toolchains.lent import Lent, Location
 from augments.sandbox.backends.local.trial import can_overlay
 from augments.sandbox.backends.mounts import Bind
 

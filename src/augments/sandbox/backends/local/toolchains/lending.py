@@ -7,18 +7,18 @@ installation that is recognised by its files, or a single program.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cache
 from glob import escape, glob
 from pathlib import Path
-from typing import NamedTuple
 
+from augments.core.errors import ConfigError
 from augments.core.home import state_root
 from augments.core.text import decode
 from augments.sandbox.backends.local.interpreters import venv_interpreter
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
 from augments.sandbox.backends.local.toolchains.following import Way, follow, links_out_of, names_in, upwards
+from augments.sandbox.backends.local.toolchains.lent import Lent, Location, Wanted
 from augments.sandbox.backends.local.toolchains.settings import Filter, public
 from augments.sandbox.backends.local.toolchains.table import SECRET_NAMES, STAND_INS, TOOLCHAINS, Toolchain
 from augments.sandbox.workspace.builds import is_program
@@ -41,38 +41,6 @@ _MAX_SINGLE_FILES = 100
 _MOST_LEVELS = 6
 
 
-class Location(NamedTuple):
-    actual: str
-    usual: str
-    """Where it is if no variable says otherwise, starting with `~`."""
-
-
-@dataclass
-class Lent:
-    """Paths are the host's, with links resolved."""
-
-    shown: dict[str, str] = field(default_factory=dict)
-    """What is shown read-only, each with its toolchain's name. So are `caches`."""
-    caches: dict[str, str] = field(default_factory=dict)
-    read_only_caches: set[str] = field(default_factory=set)
-    """Those of the caches that are of use even where they cannot be written."""
-    covered: dict[str, str | None] = field(default_factory=dict)
-    """The secrets among all that, each with the text that stands in for it, or None for a folder."""
-    links: dict[str, str] = field(default_factory=dict)
-    usual: dict[str, str] = field(default_factory=dict)
-    """For a sandbox whose home is elsewhere: the paths from `~` at which tools look, and what they should find."""
-    settings: dict[Location, str] = field(default_factory=dict)
-    """Files to write, each with its text."""
-    additions: list[tuple[Location, str, Location]] = field(default_factory=list)
-    environment: dict[str, Location] = field(default_factory=dict)
-    places: dict[str, str] = field(default_factory=dict)
-    """The host's variables that name a folder for a tool's own files."""
-    variables: dict[str, str] = field(default_factory=dict)
-    path: list[str] = field(default_factory=list)
-    withheld: dict[str, str] = field(default_factory=dict)
-    """Why a folder on the PATH, a program or a file of settings is not lent."""
-
-
 @cache
 def _pattern(globs: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, globs.split())) or "(?!)")
@@ -92,11 +60,10 @@ def _filtered(path: str, keep: Filter) -> str | None:
 
 
 class Lender:
-    """Fills `lent`. `projects` are the folders that the sandbox has copies of, each with where the copy is."""
+    """`projects` are the folders that the sandbox has copies of, each with where the copy is."""
 
     def __init__(self, projects: Mapping[str, str]) -> None:
-        self.lent, self._projects = Lent(), projects
-        self.home = self._reach(os.path.abspath(os.path.expanduser("~")))
+        self._projects, self.home = projects, os.path.realpath(os.path.expanduser("~"))
         self._state = str(state_root())
         self._system = {path for bind in system_binds() for path in (bind.source, bind.target)}
         self._system_path = set(map(os.path.realpath, SYSTEM_PATH.split(":")))
@@ -104,18 +71,33 @@ class Lender:
         self._installs: dict[str, list[Toolchain]] = {}
         self._examined: set[str] = set()
 
-    def show(self, path: str, name: str = OTHER) -> None:
-        """Show what the user or the project asks for."""
-        self.lent.shown.setdefault(self._reach(path), name)
+    def lend(self, wanted: Wanted, interpreters: Iterable[str], recorded: Mapping[str, str]) -> Lent:
+        """`interpreters` are the parts of what the worker and the project's environments run on.
 
-    def show_interpreter(self, parts: Iterable[str]) -> None:
-        """Show what the worker, or the project's own environment, runs on."""
-        for part in parts:
-            self.show(part, "interpreters")
+        `recorded` has places that the project's own files name. They go before the host's variables.
+        """
+        self.lent = Lent(wanted.toolchains)
+        self._reach(os.path.abspath(os.path.expanduser("~")))
+        for setting, paths in (("read_paths", wanted.read_paths), ("cache_paths", wanted.cache_paths)):
+            for path in paths:
+                if not path.exists():
+                    raise ConfigError(f"sandbox.{setting}: {path} does not exist")
+        self.lent.shown |= {self._reach(str(path)): "sandbox.read_paths" for path in wanted.read_paths}
+        self._complete_system()
+        for part in interpreters:
+            self.lent.shown.setdefault(self._reach(part), "interpreters")
             if part.endswith("/bin"):
                 self._cover_secrets(os.path.realpath(os.path.dirname(part)))
+        for path in wanted.cache_paths:
+            if not self._lend_cache(str(path), "sandbox.cache_paths"):
+                raise ConfigError(
+                    f"sandbox.cache_paths: {path} must be a folder outside the project, and not your home"
+                )
+        if wanted.toolchains:
+            self._lend_toolchains(recorded)
+        return self.lent
 
-    def complete_system(self) -> None:
+    def _complete_system(self) -> None:
         """Show the parts of /etc that the system's programs link to, and cover the system's own secrets."""
         for folder in self._system_path:
             for home in links_out_of(folder):
@@ -124,8 +106,7 @@ class Lender:
         for folder in ("/usr", "/usr/local", *(path for path in self._system if path.startswith("/etc/java"))):
             self._cover_secrets(folder)
 
-    def lend_toolchains(self, recorded: Mapping[str, str]) -> None:
-        """`recorded` has places that the project's own files name. They go before the host's variables."""
+    def _lend_toolchains(self, recorded: Mapping[str, str]) -> None:
         for row in TOOLCHAINS:
             self._lend_row(row, recorded)
         for entry in dict.fromkeys(map(os.path.normpath, os.get_exec_path())):
@@ -135,11 +116,13 @@ class Lender:
             if name != "LD_LIBRARY_PATH" and value.startswith("/") and os.path.exists(value):
                 self._lend_named(follow(value))
 
-    def _lend_cache(self, path: str, name: str, read_only: bool = False) -> None:
-        if os.path.isdir(path) and self._may_show(real := follow(path).end) and not self._copy_of(real):
-            self.lent.caches[self._reach(path)] = name
-            self.lent.read_only_caches.update([real] * read_only)
-            self._cover_secrets(real)
+    def _lend_cache(self, path: str, name: str, read_only: bool = False) -> bool:
+        if not os.path.isdir(real := follow(path).end) or not self._may_show(real) or self._copy_of(real):
+            return False
+        self.lent.caches[self._reach(path)] = name
+        self.lent.read_only_caches.update([real] * read_only)
+        self._cover_secrets(real)
+        return True
 
     def _reach(self, path: str) -> str:
         """Give the sandbox the links on the way to a path, and say where that ends."""
@@ -159,7 +142,7 @@ class Lender:
 
     def _show(self, path: str, name: str) -> None:
         if self._may_show(real := follow(path).end) and os.path.exists(real) and not self._copy_of(real):
-            self.show(path, name)
+            self.lent.shown.setdefault(self._reach(path), name)
 
     # The table
 
