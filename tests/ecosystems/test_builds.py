@@ -24,8 +24,8 @@ def work(cli):
     """The tests pass, and fail once the file's 42 is 43. Gives what each of the `first` commands printed."""
 
     def run(folder, test, file, *first, at="."):
-        on_host(folder / at, test)
         assert cli("init", "--no-indexes", cwd=folder / at).returncode == 0
+        on_host(folder / at, test)
         turns = [*map(shell, [*first, test]), call("edit_file", path=file, old="42", new="43"), shell(test), say()]
         before, agent = contents(folder), SandboxAgent.from_file(folder / at / "agent.yaml")
         result = Runner.run_sync(agent.replace(model={"script": turns}), "go")
@@ -44,7 +44,7 @@ def test_python_with_uv_and_hatchling(toolchains, tmp_path, work):
     wheels = toolchains("uv") / "wheels"
     settings = '[project]\nname = "shop"\nversion = "1"\n[dependency-groups]\ndev = ["pytest"]\n[build-system]\n'
     settings += 'requires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
-    settings += '[tool.uv]\nno-index = true\nfind-links = ["wheels"]\n'
+    settings += '[tool.uv]\nno-index = true\nfind-links = ["wheels"]\nenvironments = ["sys_platform == \'linux\'"]\n'
     files = {"src/shop/__init__.py": "VALUE = 42\n", "test_it.py": "import shop\ndef test(): assert shop.VALUE < 43\n"}
     project = repository(tmp_path / "shop", files | {"pyproject.toml": settings})
     shutil.copytree(wheels, project / "wheels")
@@ -139,12 +139,12 @@ def test_java_with_maven_and_its_local_repository(tmp_path, work, monkeypatch):
         ["cp", "-rL", "/usr/share/maven-repo", fill(Path.home() / ".m2", {}) / "repository"], capture_output=True
     )
     monkeypatch.setenv("MAVEN_OPTS", f"-Duser.home={Path.home()}")  # on the host, Java takes the home from passwd
-    pom = "<project><modelVersion>4.0.0</modelVersion><groupId>g</groupId><artifactId>shop</artifactId><version>1</version>"
-    pom += (
-        "<properties><maven.compiler.source>8</maven.compiler.source><maven.compiler.target>8</maven.compiler.target>"
-    )
-    pom += "</properties><dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId>"
-    pom += "<version>4.x</version></dependency></dependencies></project>"
+    pom = """<project><modelVersion>4.0.0</modelVersion>
+      <groupId>g</groupId><artifactId>shop</artifactId><version>1</version>
+      <properties><maven.compiler.source>8</maven.compiler.source><maven.compiler.target>8</maven.compiler.target>
+      </properties><dependencies>
+        <dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency>
+      </dependencies></project>"""
     test = "public class ShopTest { @org.junit.Test public void it() { assert Shop.value() < 43; } }"
     files = JAVA | {"pom.xml": pom, "src/test/java/ShopTest.java": test, ".gitignore": "target\n"}
     work(repository(tmp_path / "shop", files), "mvn -B -o -q test", "src/main/java/Shop.java")

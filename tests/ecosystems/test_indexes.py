@@ -69,7 +69,8 @@ CLIENTS = {
         [],
         packages.maven_index,
         {
-            ".m2/settings.xml": "<settings><mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>INDEX</url></mirror></mirrors></settings>"
+            ".m2/settings.xml": "<settings><mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf>"
+            "<url>INDEX</url></mirror></mirrors></settings>"
         },
         {"pom.xml": POM},
         "mvn -B validate | grep 'Building shop'",

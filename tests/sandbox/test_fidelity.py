@@ -110,7 +110,8 @@ def installed(tmp_path):
     [
         "rm -rf node_modules && mkdir node_modules",
         "git clean -xfdq && test ! -e .venv",
-        "python3 -c \"import os; os.rename('node_modules/chai', 'node_modules/.chai'); os.rename('.venv/lib/six', '.venv/s')\"",
+        "python3 -c \"import os; os.rename('node_modules/chai', 'node_modules/.c'); "
+        "os.rename('.venv/lib/six', '.venv/s')\"",
     ],
 )
 async def test_dependencies_can_be_removed_and_renamed(installed, runner, command):

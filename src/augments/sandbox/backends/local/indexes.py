@@ -50,14 +50,15 @@ async def find_indexes(
         return request[:2] in accepted
 
     entries = {name: LocalFile(path=file) for files in clients.values() for name, file in files.items()}
-    sandbox = LocalSandbox(network=Network(ask=True))
-    async with sandbox.open(Manifest(entries=dict(entries)), ask_host=ask_host) as session:
-        for _ in range(_ROUNDS):
-            for printed in await asyncio.gather(*(_probe(session, client) for client in clients)):
-                wanted.update(printed)
-            if not (new := sorted(wanted - accepted)) or not await accept(_entries(new)):
-                break
-            accepted.update(new)
+    for _ in range(_ROUNDS):
+        sandbox = LocalSandbox(network=Network(allow=_entries(sorted(accepted)), ask=True))
+        async with sandbox.open(Manifest(entries=dict(entries)), ask_host=ask_host) as session:
+            wanted.update(*await asyncio.gather(*(_probe(session, client) for client in clients)))
+        known = _entries(list(accepted))
+        new = [place for place in sorted(wanted - accepted) if _entries([place])[0] not in known]
+        if not new or not await accept(_entries(new)):
+            break
+        accepted.update(new)
     private = {place for place in accepted if await _leads_to_private(*place)}
     return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(private))) if accepted else None
 
