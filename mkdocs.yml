@@ -34,6 +34,7 @@ nav:
       - agent-files.md
       - models.md
       - workspace.md
+      - prompt.md
   - Running:
       - cli.md
       - runner.md
@@ -56,6 +57,7 @@ nav:
       - capabilities.md
   - Sandboxes:
       - backends.md
+      - toolchains.md
       - containers.md
       - sessions.md
   - Security:

@@ -42,7 +42,8 @@ def work(cli):
 
 def test_python_with_uv_and_hatchling(toolchains, tmp_path, work):
     wheels = toolchains("uv") / "wheels"
-    settings = '[project]\nname = "shop"\nversion = "1"\n[dependency-groups]\ndev = ["pytest"]\n[build-system]\n'
+    settings = '[project]\nname = "shop"\nversion = "1"\nrequires-python = ">=3.11"\n'
+    settings += '[dependency-groups]\ndev = ["pytest"]\n[build-system]\n'
     settings += 'requires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
     settings += '[tool.uv]\nno-index = true\nfind-links = ["wheels"]\nenvironments = ["sys_platform == \'linux\'"]\n'
     files = {"src/shop/__init__.py": "VALUE = 42\n", "test_it.py": "import shop\ndef test(): assert shop.VALUE < 43\n"}

@@ -11,7 +11,7 @@ from support.agents import agent, call, kinds, say, shell
 from support.folders import commit, contents, fill, git, repository
 
 from augments import GitRepo, LocalDir, LocalSandbox, Manifest, Runner, SandboxAgent, WorkspaceError
-from augments.sandbox.backends.local import dependencies
+from augments.sandbox.backends.local import cgroups, dependencies, limits
 from augments.sandbox.session import sandbox as opening
 from augments.sandbox.session import site
 from augments.sandbox.workspace import collecting, inventory
@@ -259,3 +259,11 @@ def test_the_default_limits_grow_with_the_machine(monkeypatch, gibibytes, cpus, 
         patch.setattr(os, "sysconf", {"SC_PHYS_PAGES": gibibytes << 18, "SC_PAGE_SIZE": 4096}.get)
         patch.setattr(os, "sched_getaffinity", lambda _: range(cpus))
         assert tuple(site._machine_limits().values()) == expected
+
+
+@pytest.mark.parametrize(("outer", "expected"), [(3 << 30, 2 << 30), (10 << 30, 5 << 30), ("max", 32 << 30)])
+def test_the_default_memory_follows_a_limit_on_the_caller(tmp_path, monkeypatch, outer, expected):
+    fill(tmp_path, {"memory.max": f"{outer}\n", "service/memory.max": "max\n"})
+    monkeypatch.setattr(cgroups, "parents", lambda: {"memory": (tmp_path / "service", 2)})
+    monkeypatch.setitem(site.DEFAULT_LIMITS, "memory", 32 << 30)
+    assert limits.local_defaults()["memory"] == expected

@@ -1,5 +1,6 @@
 """Limit a sandbox's memory, processor time and processes with a child of the caller's cgroup."""
 
+import math
 import os
 import signal
 import time
@@ -48,6 +49,15 @@ def _settings(limit: str, value: float, version: int) -> list[tuple[str, str]]:
 def _write(file: Path, text: str) -> None:
     with open(os.open(file, os.O_WRONLY), "w") as control:
         control.write(text)
+
+
+def memory_ceiling() -> float:
+    """The most that the caller's own cgroup, and those above it, allow."""
+    if not (own := parents().get("memory")):
+        return math.inf
+    file = _settings("memory", 0, own[1])[0][0]
+    lines = (line for folder in [own[0], *own[0].parents] for line in _lines(folder / file))
+    return min((int(line) for line in lines if line.isdecimal()), default=math.inf)
 
 
 def create(session: Path, limits: Mapping[str, float]) -> dict[str, Path]:

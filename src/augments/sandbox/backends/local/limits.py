@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from augments.core.errors import SandboxUnavailableError
+from augments.sandbox.backends.local.cgroups import memory_ceiling
 from augments.sandbox.backends.local.runners import Runner
-from augments.sandbox.session.site import Limits, describe_limit
+from augments.sandbox.session.site import DEFAULT_LIMITS, LEAST_LIMITS, Limits, describe_limit
 
 
 @dataclass
@@ -21,9 +22,16 @@ class LimitPlan:
     report: dict[str, str | None] = field(default_factory=dict)
 
 
-def plan_limits(limits: Limits, cgroups: Mapping[str, Path], runner: Runner) -> LimitPlan:
+def local_defaults() -> dict[str, float]:
+    """In a container or a service with a memory limit, that limit is the machine's memory."""
+    memory = min(DEFAULT_LIMITS["memory"], max(memory_ceiling() / 2, LEAST_LIMITS["memory"]))
+    return DEFAULT_LIMITS | {"memory": int(memory) >> 20 << 20}
+
+
+def plan_limits(limits: Limits, values: Mapping[str, float], cgroups: Mapping[str, Path], runner: Runner) -> LimitPlan:
+    """`values` has the defaults filled in."""
     plan = LimitPlan([word for folder in set(cgroups.values()) for word in ("--cgroup", str(folder))])
-    for name, value in limits.resolve().items():
+    for name, value in values.items():
         means = "cgroup" if name in cgroups else _without_cgroup(plan, name, value, runner)
         if means is None and getattr(limits, name) is not None:
             raise SandboxUnavailableError(

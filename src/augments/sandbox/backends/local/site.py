@@ -10,7 +10,7 @@ from augments.core.claims import Claim
 from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import on_thread
 from augments.sandbox.backends.local import cgroups, dependencies, interpreters
-from augments.sandbox.backends.local.limits import plan_limits
+from augments.sandbox.backends.local.limits import local_defaults, plan_limits
 from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under, system_binds
 from augments.sandbox.backends.local.runners import Runner
 from augments.sandbox.backends.local.toolchains.lending import Lender
@@ -36,8 +36,8 @@ class LocalSite(Site):
         wanted: Wanted,
     ) -> None:
         self._folder, self._runner, self._inventory = folder.path, runner, inventory
-        self._cgroups = cgroups.create(folder.path, sandbox.limits.resolve())
-        self._limits = plan_limits(sandbox.limits, self._cgroups, runner)
+        self._cgroups = cgroups.create(folder.path, values := sandbox.limits.resolve(local_defaults()))
+        self._limits = plan_limits(sandbox.limits, values, self._cgroups, runner)
         self.enforcement = Enforcement(
             "local",
             runner.name,

@@ -1,0 +1,2 @@
+def with_tax(cents):
+    return cents * 1.2
