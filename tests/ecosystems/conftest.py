@@ -1,10 +1,8 @@
 import os
-import socket
 from pathlib import Path
 
 import pytest
-
-from augments.sandbox.network import dialing
+from support.web import resolve_to_loopback
 
 RUSTUP = Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"), Path.home() / ".cargo/bin"
 
@@ -16,7 +14,7 @@ def toolchains(monkeypatch):
         pytest.skip("it takes real toolchains: run scripts/with-toolchains scripts/test")
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name.upper().startswith(("PIP_", "UV_", "NPM_", "COREPACK_", "GO")):
+        if name.upper().startswith(("PIP_", "UV_", "NPM_", "COREPACK_", "GO")):
             monkeypatch.delenv(name)
 
     def use(*names):
@@ -34,9 +32,4 @@ def toolchains(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def only_our_names(monkeypatch):
-    async def resolve(host, port):
-        if not host.endswith(".test"):
-            raise socket.gaierror("unknown")
-        return ["127.0.0.1"]
-
-    monkeypatch.setattr(dialing, "resolve", resolve)
+    resolve_to_loopback(monkeypatch)

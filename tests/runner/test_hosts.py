@@ -3,31 +3,19 @@
 import asyncio
 import os
 import re
-import socket
 
 import pytest
 from support.agents import agent, logged, say, shell
-from support.web import serving
+from support.web import resolve_to_loopback, serving
 
 from augments import Approval, Manifest, Runner, WorkspaceError
 from augments.runner import host_approvals
-from augments.sandbox.network import dialing
 from augments.sandbox.network.rules import HostRequest, Refused, Rules
 
 
 @pytest.fixture(autouse=True)
 def lookups(monkeypatch):
-    async def resolve(host, port):
-        asked.append(host)
-        if not host.endswith(".test"):
-            raise socket.gaierror("unknown")
-        return ["127.0.0.1"]
-
-    asked = []
-    monkeypatch.setattr(dialing, "resolve", resolve)
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    return asked
+    return resolve_to_loopback(monkeypatch)
 
 
 @pytest.fixture

@@ -4,14 +4,13 @@ import json
 import os
 import random
 import secrets
-import socket
 from itertools import pairwise
 
 import pytest
 from support.agents import agent, logged
 from support.folders import git, repository
 from support.servers import Reply, calling
-from support.web import serving
+from support.web import resolve_to_loopback, serving
 
 from augments import (
     ConfigError,
@@ -23,7 +22,6 @@ from augments import (
     SandboxUnavailableError,
 )
 from augments.policy.hosts import normal_host
-from augments.sandbox.network import dialing
 from augments.sandbox.network.certificates import Authority
 from augments.sandbox.network.injection import Loan, Mask
 from augments.sandbox.network.rules import Network, Refused, Rules
@@ -34,17 +32,7 @@ STORE = InMemoryCredentialStore({"TOKEN": TOKEN})
 
 @pytest.fixture(autouse=True)
 def lookups(monkeypatch):
-    async def resolve(host, port):
-        asked.append(host)
-        if host == "only-the-proxy-knows.test":
-            raise socket.gaierror("unknown")
-        return ["127.0.0.1"]
-
-    asked = []
-    monkeypatch.setattr(dialing, "resolve", resolve)
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    return asked
+    return resolve_to_loopback(monkeypatch)
 
 
 @pytest.fixture

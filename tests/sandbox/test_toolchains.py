@@ -115,7 +115,7 @@ PLANTED = {
     f"<mirrors><mirror><url>https://me:{SECRET}@a.test/</url></mirror></mirrors>"
     f"<profiles><profile><id>p</id><properties><key>{SECRET}</key></properties></profile></profiles></settings>",
     ".m2/settings-security.xml": SECRET,
-    ".npmrc": f"registry=https://me:{SECRET}@a.test/\n//a.test/:_authToken={SECRET}\n_auth={SECRET}",
+    ".npmrc": f"registry=https://me:{SECRET}@a.test/ # {SECRET}\n//a.test/:_authToken={SECRET}\n_auth={SECRET}",
     ".npm/_logs/debug.log": SECRET,
     ".yarnrc.yml": f"npmAuthToken: {SECRET}\nnpmScopes: {{a: {{npmAuthToken: {SECRET}, npmRegistryServer: 'https://a.test'}}}}",
     ".gradle/gradle.properties": f"password={SECRET}",

@@ -11,6 +11,7 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from augments.sandbox.network import dialing
 from augments.sandbox.network.certificates import Authority
 
 
@@ -91,3 +92,19 @@ def serving(authority: Authority | None = None, name="site.test"):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+def resolve_to_loopback(monkeypatch):
+    """Names in .test lead to the loopback, and no other is known. Gives the list of those that are looked up."""
+
+    async def resolve(host, port):
+        asked.append(host)
+        if not host.endswith(".test") or host == "only-the-proxy-knows.test":
+            raise socket.gaierror("unknown")
+        return ["127.0.0.1"]
+
+    asked = []
+    monkeypatch.setattr(dialing, "resolve", resolve)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return asked

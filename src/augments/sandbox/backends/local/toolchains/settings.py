@@ -22,8 +22,8 @@ def public(text: str) -> str:
 
 def lines(keys: str) -> Filter:
     """For `key=value` lines, as npm and Go write them, or `key value`, as Yarn does."""
-    kept = re.compile(rf"""\s*"?({keys})"?\s*[= ].*""")
-    return lambda text: "".join(f"{public(line.strip())}\n" for line in text.splitlines() if kept.fullmatch(line))
+    kept = re.compile(rf"""\s*("?({keys})"?\s*[= ].*?)(\s+[#;].*|\s*)""")
+    return lambda text: "".join(f"{public(line[1])}\n" for line in map(kept.fullmatch, text.splitlines()) if line)
 
 
 def ini(keys: str) -> Filter:
