@@ -47,14 +47,14 @@ def widens(now, then):
 
 
 def holds(now, then, key):
-    """Only the default time for a command may rise."""
+    """One default differs from a release's: a command has 600 s, since a build can take over 120."""
     if isinstance(then, dict) and isinstance(now, dict):
         may_gain = key in ("properties", "default") or now.keys() == then.keys()
         inner = {name: key if (key, name) == ("timeout", "default") else name for name in then}
         return may_gain and all(name in now and holds(now[name], then[name], inner[name]) for name in then)
     if isinstance(then, list) and isinstance(now, list):
         return len(now) == len(then) and all(holds(*pair, key) for pair in zip(now, then, strict=True))
-    return now == then or (key == "timeout" and now > then)
+    return now == then or (key, then, now) == ("timeout", 120, 600)
 
 
 def signature(function):

@@ -5,10 +5,10 @@ import os
 import re
 
 import pytest
-from support.agents import agent, logged, say, shell
+from support.agents import agent, call, logged, say, shell
 from support.web import resolve_to_loopback, serving
 
-from augments import Approval, Manifest, Runner, WorkspaceError
+from augments import Approval, Manifest, Runner, Subagent, WorkspaceError
 from augments.runner import host_approvals
 from augments.sandbox.network.rules import HostRequest, Refused, Rules
 
@@ -108,6 +108,15 @@ async def test_setup_commands_ask_too(site):
     with pytest.raises(WorkspaceError) as failure:
         await Runner.run(declared, "go")
     assert (await Runner.resume(failure.value.run_id, approve=True)).status == "completed"
+
+
+@pytest.mark.parametrize("workspace", ["shared", "fork"])
+async def test_one_answer_holds_for_the_subagents_too(site, workspace):
+    aide = agent(shell(site.fetch), say(expect="hello\n"), name="aide")
+    turns = [call("aide", task="go"), call("aide", task="go"), shell(site.fetch), say(expect="hello\n")]
+    declared = asking(*turns, tools=[Subagent(agent=aide, workspace=workspace)])
+    await Runner.run(declared, "go", approve=(approve := answering(True)))
+    assert (len(approve.asked), len(site.seen)) == (1, 3)
 
 
 async def test_each_run_of_a_batch_asks_for_itself(site):

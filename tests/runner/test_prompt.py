@@ -149,3 +149,10 @@ async def test_a_lease_on_the_workspace_does_not_reach_past_it():
         await bound.session.exec("ln -s /etc/passwd link")
         for path in ("/etc/passwd", "../etc/passwd", "link"):
             assert "read on sandbox:file:/etc/passwd" in (await bound.call("read_file", {"path": path})).error
+
+
+@pytest.mark.parametrize("path", ["..", "/", "/sandbox"])
+async def test_a_search_from_above_needs_a_lease_on_what_it_walks_into(path, tmp_path):
+    leases = [{"effects": ["read"], "resources": ["workspace:file:docs/**", "sandbox:*"]}]
+    async with Runner.bind(agent(workspace=of(fill(tmp_path / "p", {"a": "x"})), policy={"leases": leases})) as bound:
+        assert "no lease allows" in (await bound.call("search_files", {"pattern": "x", "path": path})).error

@@ -86,17 +86,47 @@ async def test_make_rebuilds_only_what_was_edited_and_no_other_ignored_file_come
     assert contents(built) == before
 
 
-async def test_a_resumed_run_never_takes_a_stale_output_for_a_fresh_one(built):
-    turns = [shell("sed -i s/1/2/ b.c; make; rm -r build; sed -i s/2/3/ b.c"), say()]
-    turns += [shell("make; ./app; echo is $?; ls build"), say(expect=["is 3", "No such file"])]
-    first = await Runner.run(agent(*turns, workspace=of(built)), "go")
-    assert kinds((await Runner.resume(first.run_id, "again")).changes) == {"b.c": "modified"}
+@pytest.mark.parametrize(("then", "printed"), [("rm -r build; sed -i s/2/3/ b.c", 3), ("git checkout b.c", 1)])
+async def test_a_resumed_run_never_takes_a_stale_output_for_a_fresh_one(built, then, printed):
+    commit(built, {f"many/{number}": "" for number in range(1500)})  # so that the first are settled by the last
+    turns = [shell(f"sed -i s/1/2/ b.c; make; {then}"), say(), shell("make; ./app; echo is $?")]
+    first = await Runner.run(agent(*turns, say(expect=f"is {printed}"), workspace=of(built)), "go")
+    assert (await Runner.resume(first.run_id, "again")).status == "completed"
 
 
-async def test_what_is_made_in_a_build_folder_can_still_be_taken_out(built):
-    async with LocalSandbox().open(of(built, outputs=["build/debug/report"])) as session:
-        await session.write("build/debug/report", "new\n")
-        assert kinds(await session.changes()) == {"build/debug/report": "added"}
+async def test_nor_does_a_restored_snapshot(built):
+    async with LocalSandbox().open(of(built)) as session:
+        await output(session, "touch b.c; make; sed -i s/1/2/ b.c; sleep 1.1")
+        stale = await session.snapshot()
+        await output(session, "make")
+        await session.restore(stale)
+        assert await output(session, "make; ./app; echo $?") == "b\nlinked\n2\n"
+
+
+async def test_build_outputs_can_still_be_taken_out(built):
+    async with LocalSandbox().open(of(built, outputs=["build/debug/report", "app"])) as session:
+        await output(session, "make; echo new > build/debug/report")
+        assert kinds(await session.changes()) == {"app": "added", "build/debug/report": "added"}
+
+
+async def test_an_ignored_lock_file_and_conda_environment_come_but_no_secret_of_it(tmp_path):
+    project = fill(tmp_path / "project", {".gitignore": "env\n*.lock\n", "Cargo.lock": "", "other.lock": ""})
+    environment = dict.fromkeys(["conda-meta/history", "conda-meta/state", ".condarc", ".env", "bin/python"], "")
+    fill(fill(project / "env", environment).parent, {"sample/conda-meta/history": ""})
+    async with LocalSandbox().open(of(project)) as session:
+        assert await output(session, "find * -type f; echo new > sample/a") == (
+            "Cargo.lock\nenv/bin/python\nsample/conda-meta/history\n"
+        )
+        assert kinds(await session.changes()) == {"sample/a": "added"}
+
+
+if os.geteuid() != 0:  # test_ordinary_user.py runs it
+
+    async def test_a_build_output_that_cannot_be_read_is_left_out_with_a_warning(built):
+        (built / "build/debug/deep/kept").chmod(0)
+        async with LocalSandbox().open(of(built)) as session:
+            assert await output(session, "find build -type f") == "build/debug/CMakeCache.txt\n"
+            assert session.notices == ["build/debug came without 1 path that you may not read"]
 
 
 @pytest.fixture
@@ -241,6 +271,12 @@ async def test_a_file_that_names_a_package_keeps_its_meaning_and_is_warned(monor
     assert warning in cli("validate", app / "a.yaml").stdout
     async with LocalSandbox().open(of(monorepo / "packages/lib")) as session:
         assert session.notices == []
+
+
+async def test_the_model_is_told_what_to_do_once_it_has_moved_the_working_directory(monorepo):
+    turns = [shell("git mv ../app ../web"), shell("ls"), shell("ls", "is gone; give a `cwd`", cwd="../web")]
+    declared = agent(*turns, say(expect="package.json"), workspace=of(monorepo, workdir="packages/app"))
+    assert (await Runner.run(declared, "go")).status == "completed"
 
 
 async def test_a_working_directory_that_is_not_there_is_an_error(monorepo):

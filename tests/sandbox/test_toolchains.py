@@ -97,6 +97,9 @@ async def test_a_path_entry_exposes_neither_the_home_nor_another_project(home, o
         home / "checkout", {"bin/a": tool, "lib/node_modules/x": SECRET, ".venv/bin/b": tool, ".venv/pyvenv.cfg": ""}
     )
     fill(home / "package", {"package.json": SECRET, "node_modules/.bin/c": Path("../c/c"), "node_modules/c/c": tool})
+    fill(home / "in-place", {"requirements.txt": "", "pyvenv.cfg": "", "bin/h": tool, "lib/core.py": SECRET})
+    fill(home / "deep", {"pom.xml": "", "src/main/scripts/bin/i": tool})
+    on_path(home / "in-place/bin", home / "deep/src/main/scripts/bin")
     fill(home / "plain", {"bin/fine2": script("echo fine"), "lib/source.py": SECRET})
     fill(home / ".local", {"lib/node_modules/d": Path(home / "checkout"), "share/keyrings/k": SECRET})
     fill(home / ".local/bin", {"e": home / "checkout/bin/a", "f": home / ".ssh/id", "g": home / "checkout"})
@@ -104,6 +107,22 @@ async def test_a_path_entry_exposes_neither_the_home_nor_another_project(home, o
     on_path(*(home / folder for folder in [*folders, "plain/bin", ".local/bin"]), ".", "", "/")
     every = " ".join(f"'{path}'" for path in home.rglob("*") if path.is_file())
     assert await said(f"fine; fine2; grep -ls {SECRET} {every}", runner=runner) == "fine\nfine\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {".venv/pyvenv.cfg": "", ".venv/bin/python": Path("../../py/bin/python"), "py/lib/python3/os.py": ""}
+        | {"py/include": Path("../.."), "py/libexec": Path("../../private")},
+        {"l": Path("x/y/z"), "x/y/z/a": "", "x/private/v3/files/00/a": ""}
+        | {"node_modules/.modules.yaml": "storeDir: PROJECT/l/../../private/v3"},
+        {"files/00/a": "", "node_modules/.modules.yaml": "storeDir: PROJECT"},
+    ],
+)
+async def test_a_strangers_project_cannot_have_another_folder_lent(home, files):
+    project = fill(home, {"private/key": SECRET, "private/v3/key": SECRET, "v2/key": SECRET}) / "v1"
+    fill(project, {n: t.replace("PROJECT", str(project)) if isinstance(t, str) else t for n, t in files.items()})
+    assert await said(f"grep -rs {SECRET} {home}/*", Manifest(entries={".": LocalDir(path=project)})) == ""
 
 
 PLANTED = {
@@ -135,6 +154,14 @@ PLANTED = {
     ".nvm/versions/node/v1/etc/npmrc": f"_auth={SECRET}",
     ".sdkman/candidates/maven/3/conf/settings.xml": f"<settings><servers>{SECRET}</servers></settings>",
     ".pyenv/versions/3/pip.conf": f"not a file of settings: {SECRET}",
+    ".m2/wrapper/dists/maven/hash/conf/settings.xml": SECRET,
+    ".gradle/wrapper/dists/gradle/hash/gradle-8/gradle.properties": SECRET,
+    ".gradle/wrapper/dists/gradle/hash/gradle-8/init.d/a.gradle": SECRET,
+    ".nvm/versions/node/v1/lib/node_modules/npm/npmrc": f"_auth={SECRET}",
+    ".local/share/pnpm/global/5/.npmrc": SECRET,
+    ".local/share/uv/tools/t/uv-receipt.toml": SECRET,
+    ".asdf/plugins/p/.git/config": SECRET,
+    ".cargo/git/db/x/FETCH_HEAD": SECRET,
     "maven/conf/settings.xml": SECRET,
     "conda/.condarc": f"token: {SECRET}",
     "conda/etc/conda/activate.d/env_vars.sh": SECRET,

@@ -58,14 +58,14 @@ class Binding:
         self.hooks = self.clones.hooks
         self.permits = Permits(state)
         self.approvals = Approvals(state, options.approve)
-        self._hosts = HostApprovals(state, self.approvals)
+        self.hosts = options.hosts or HostApprovals(state, self.approvals)
         self._manifest = self.clones.extend(options.session.manifest if options.session else state.agent.workspace)
         self.prompt = Prompt(state, self.clones, self._manifest)
         self.checkpointer = Checkpointer(state, self.clones, self.permits, self.prompt, resumable=resumable)
         self.gate = Gate(state, self.hooks, self.permits, self.approvals, self.checkpointer, self._after_call)
 
     async def _after_call(self, call: ToolCall) -> None:
-        await self._hosts.settle()
+        await self.hosts.settle()
         if self.prompt.agents_md and self.checkpointer.resumable:
             await self.prompt.agents_md.follow(call)
 
@@ -74,8 +74,9 @@ class Binding:
         """On the way out the capabilities are disposed of, the changes are kept, and then the sandbox closes."""
         state = self.state
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._hosts.aclose)
-            await self._hosts.resume()
+            if not self._options.hosts:
+                stack.push_async_callback(self.hosts.aclose)
+                await self.hosts.resume()
             await self._get_session(stack)
             stack.push_async_exit(self._keep_changes)
             state.emit(SandboxOpened(root=state.session.root, enforcement=jsonable(state.session.enforcement)))
@@ -90,7 +91,7 @@ class Binding:
     async def _get_session(self, stack: AsyncExitStack) -> None:
         state, given = self.state, self._options.session
         if given is None:
-            opening = new_session(state, self._manifest, self._options.opener, self._hosts.ask)
+            opening = new_session(state, self._manifest, self._options.opener, self.hosts.ask)
             state.session = await stack.enter_async_context(opening)
             return
         await adopt_session(state, self._manifest, given)

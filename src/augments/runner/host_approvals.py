@@ -34,7 +34,7 @@ class HostApprovals:
         if (key := _key(request)) in self._earlier:
             return self._earlier[key]
         if key not in self._questions:
-            if allowed_hosts.is_allowed(self._state.lineage()[-1].agent, request):
+            if allowed_hosts.is_allowed(self._state.agent, request):
                 return True
             if len(self._questions) >= MAX_HOSTS:
                 return f"this run has asked for {MAX_HOSTS} hosts already"

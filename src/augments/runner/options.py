@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from augments.core.tools import Approver
+from augments.runner.host_approvals import HostApprovals
 from augments.runner.result import RunResult
 from augments.sandbox.session.session import SandboxSession
 
@@ -16,6 +17,8 @@ class Options:
     approve: Approver | None = None
     session: SandboxSession | None = None
     """It is used in place of the agent's sandbox and workspace, and stays open."""
+    hosts: HostApprovals | None = None
+    """For a subagent: its caller's, so that all of a run has one answer for each host."""
     opener: Opener | None = None
     """Takes the sandbox, and stands in for its `open`."""
     follow_up: Callable[[RunResult], Awaitable[str | None]] | None = None

@@ -141,7 +141,8 @@ class SubagentTool(Tool[_Task]):
         state = await self._new_state(call)
         session = self._caller.state.session if self._shared else None
         try:
-            result = await begin(state, work, Options(approve=partial(self._pass_on, call), session=session))
+            options = Options(approve=partial(self._pass_on, call), session=session, hosts=self._caller.hosts)
+            result = await begin(state, work, options)
         except AugmentsError as error:
             if self._shared or not state.has_log or isinstance(error, StateError):
                 raise

@@ -41,7 +41,7 @@ class Refused(Exception):
         self.request = request
 
 
-def _could_be_a_server(address: Address) -> bool:
+def could_be_a_server(address: Address) -> bool:
     """A cloud's metadata service is at a link-local address, or on some clouds at one of these."""
     metadata = str(address) in ("100.100.100.200", "fd00:ec2::254")
     return not (metadata or address.is_link_local or address.is_multicast or address.is_unspecified)
@@ -73,7 +73,7 @@ class Rules:
         if not any(rule.matches(host, port) for rule in self._allow):
             address = as_address(host)
             request = HostRequest(host, port, host if address and not is_public(address) else None)
-            askable = not address or _could_be_a_server(address)
+            askable = not address or could_be_a_server(address)
             raise Refused("it is not in sandbox.network.allow", request if askable else None)
 
     def choose(self, addresses: list[str], port: int, host: str = "") -> list[str]:
@@ -85,7 +85,7 @@ class Rules:
             listed = any(r.network and r.has_host(str(address)) and r.has_port(port, True) for r in self._allow)
             if self._denies(str(address), port):
                 raise Refused(f"its address {address} is in sandbox.network.deny")
-            server = address is not None and _could_be_a_server(address)
+            server = address is not None and could_be_a_server(address)
             if address and (listed or is_public(address) or (may_be_private and server)):
                 chosen.append(text)
                 continue

@@ -146,7 +146,7 @@ class SandboxSession(Files):
         if not (found := await missing_program(result)):
             return None
         name, on_host = found
-        if (await self.exec(["/bin/sh", "-c", 'command -v "$1"', "sh", name])).exit_code == 0:
+        if (await self.exec(["/bin/sh", "-c", 'command -v "$1"', "sh", name], self.root)).exit_code == 0:
             return None
         return f"{name} is not in the sandbox, but the host has {on_host}; {self._site._setting_for(on_host)}"
 
@@ -243,7 +243,10 @@ class SandboxSession(Files):
         return forward(self._channel, port, host_port)
 
     async def snapshot(self) -> Snapshot:
-        """Store the whole workspace, but for mounts and lent folders. Only changed files are read."""
+        """Store the whole workspace, but for mounts, dependencies, and build outputs that are as the host has them.
+
+        Only changed files are read.
+        """
         return await self._history.snapshot()
 
     async def restore(self, snapshot: Snapshot) -> None:

@@ -133,7 +133,7 @@ class Site(ABC):
 
     def _setting_for(self, program: str) -> str:
         """What would bring in a program that the host has at this path."""
-        return "install it in sandbox.image"
+        return "install it in the sandbox's image (`sandbox.image`)"
 
     def memory_kills(self) -> int | None:
         """How many processes the memory limit has killed. With None, the worker's own view of its cgroup is taken."""

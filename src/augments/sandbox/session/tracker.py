@@ -12,11 +12,13 @@ from augments.core.tasks import by_size
 from augments.sandbox.session.channel import Channel
 from augments.sandbox.worker.frames import CHUNK, ProtocolError, StreamReader, parse_record, record
 from augments.sandbox.workspace.inventory import Inventory
-from augments.sandbox.workspace.paths import is_plain, parent, parents
+from augments.sandbox.workspace.paths import in_git, is_plain, parent, parents
 from augments.sandbox.workspace.store import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Node, Store, Tree, link
 
 _MAX_LISTING = 256 * 1024 * 1024
 _SECOND = 10**9
+# The worker takes a time in nanoseconds: since the epoch, or by its own clock from now if it is not above zero.
+_NOW, _JUST_BEFORE, _LONG_AGO = 0, -2 * _SECOND, 946_684_800 * _SECOND
 
 
 class Listed(NamedTuple):
@@ -116,7 +118,7 @@ class Tracker:
     ) -> None:
         """Make the workspace, which holds `listing`, into `tree`.
 
-        What is no source is dated before the rest, so that a build never takes an old output for a fresh one.
+        What is no source is dated in the year 2000, so that a build never takes an old output for a fresh one.
         """
 
         def plan() -> tuple[Tree, dict[str, str]]:
@@ -128,8 +130,11 @@ class Tracker:
             }
             return differing, gone | self._unlisted_in_the_way([*gone, *(differing.keys() - listing.keys())])
 
+        def when(path: str) -> int:
+            return _NOW if is_source(path) or in_git(path) else _LONG_AGO
+
         differing, gone = await by_size(len(tree) + len(listing), plan)
-        new = await self._unpack(channel, self._root, differing, gone, lambda p: 0 if is_source(p) else -_SECOND, None)
+        new = await self._unpack(channel, self._root, differing, gone, when, None)
         self._known.update(new)
 
     def _unlisted_in_the_way(self, paths: list[str]) -> dict[str, str]:
@@ -153,7 +158,7 @@ class Tracker:
         def when(path: str) -> int:
             # Python's bytecode cache counts in whole seconds, and would miss an edit that follows at once.
             modified = new.times.get(path)
-            return -2 * _SECOND if modified is None or (modified > recent and path[-3:] == ".py") else max(modified, 1)
+            return _JUST_BEFORE if modified is None or (modified > recent and path[-3:] == ".py") else max(modified, 1)
 
         return await self._unpack(channel, root, nodes, dict.fromkeys(replaced, "gone"), when, new)
 

@@ -8,10 +8,11 @@ from contextlib import suppress
 BUILD_MARKS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 """A folder with one of these was made by CMake, Meson or cargo."""
 MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
+LOCK_FILES = ("Cargo.lock", "uv.lock")
+"""They come in though they are ignored. Without them, versions would be chosen, and built, anew."""
 _SOURCE_MARKS = ("CMakeLists.txt", "meson.build", "Cargo.toml", ".git")
 _USUAL_FOLDERS = re.compile(r"[._]?(build|objs?|out|bin|libs?|deps)")
-_COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)|Cargo\.lock|uv\.lock")
-"""And the lock files that a library may ignore. Without them, versions would be chosen anew."""
+_COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)")
 _EXECUTABLE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 

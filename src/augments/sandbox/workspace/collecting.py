@@ -14,7 +14,7 @@ from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.home import state_root
-from augments.sandbox.workspace.builds import BUILD_MARKS, MAKEFILES, is_build_folder, outputs_in
+from augments.sandbox.workspace.builds import BUILD_MARKS, LOCK_FILES, MAKEFILES, is_build_folder, outputs_in
 from augments.sandbox.workspace.checkout import Checkout, still_in_history
 from augments.sandbox.workspace.clone import clone
 from augments.sandbox.workspace.gitdir import GitDir, small_file
@@ -283,7 +283,10 @@ class _Collector:
         if path in source.tracked:
             return False
         if not (child.name == "node_modules" or os.path.isfile(f"{child.path}/pyvenv.cfg")):
-            return os.path.isdir(f"{child.path}/conda-meta") and not self._result.hidden.match(path, is_dir=True)
+            ignored = self._result.ignored.match(path, is_dir=True) and not self._result.hidden.match(path, is_dir=True)
+            return (
+                ignored and os.path.isfile(f"{child.path}/conda-meta/history") and not self._wanted(source, path, True)
+            )
         return child.name == ".env" or not self._result.hidden.match(path, is_dir=True)
 
     def _wanted(self, source: _Source, path: str, is_dir: bool) -> bool:
@@ -291,6 +294,8 @@ class _Collector:
         if result.hidden.match(path, is_dir):
             return False
         if path in source.tracked or not (self._caches.match(path, is_dir) or result.ignored.match(path, is_dir)):
+            return True
+        if not is_dir and path.rpartition("/")[2] in LOCK_FILES and not result.ignored.match(parent(path), True):
             return True
         inner = within(path, source.at) or path
         return source.include.match(inner, is_dir) or (is_dir and _holds(source, inner))

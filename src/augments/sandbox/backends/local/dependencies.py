@@ -4,12 +4,14 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from augments.sandbox.backends.local.interpreters import node_paths, venv_interpreter
+from augments.sandbox.backends.local.policy import is_under
+from augments.sandbox.backends.local.toolchains.following import follow
 from augments.sandbox.workspace.gitdir import small_file
 from augments.sandbox.workspace.paths import parent, within
 
@@ -37,7 +39,8 @@ def programs(dependencies: Mapping[str, Path], root: str, workdir: str) -> list[
         return within(workdir, parent(path)) is not None
 
     def distance(path: str) -> tuple[bool, int, bool, str]:
-        return not is_above(path), path.count("/") * (-1) ** is_above(path), os.path.basename(path) != ".venv", path
+        depth = -path.count("/") if is_above(path) else path.count("/")
+        return not is_above(path), depth, os.path.basename(path) != ".venv", path
 
     nearest = sorted(dependencies, key=distance)
     venvs = [f"{root}/{path}/bin" for path in nearest if is_venv(dependencies[path])]
@@ -45,29 +48,37 @@ def programs(dependencies: Mapping[str, Path], root: str, workdir: str) -> list[
     return venvs[:1] + [f"{root}/{path}/.bin" for path in [*filter(is_above, modules)] or modules[:1]]
 
 
-def recorded_places(dependencies: Mapping[str, Path]) -> dict[str, str]:
-    """pnpm refuses a node_modules from another store. The project may be a stranger's, so only a real store counts."""
+def recorded_places(dependencies: Mapping[str, Path], projects: Collection[str]) -> dict[str, str]:
+    """pnpm refuses a node_modules that is from another store.
+
+    The project may be a stranger's, so only a real store counts, and the way to it must not lead through the project.
+    """
     for source in dependencies.values():
-        found = re.search(r'storeDir"?: *"?(/[^"\0\r\n]+)(/v\d+)', os.fsdecode(small_file(source / ".modules.yaml")))
-        if found and any(os.path.isdir(f"{found[1]}{found[2]}/files/{byte:02x}") for byte in range(256)):
-            return {"pnpm_config_store_dir": found[1]}
+        found = re.search(r'storeDir"?: *"?(/[^"\0\r\n]+/v\d+)', os.fsdecode(small_file(source / ".modules.yaml")))
+        if not found or os.path.normpath(found[1]) != found[1]:
+            continue
+        store, links = follow(found[1])
+        in_project = any(is_under(path, project) for path in (store, *links) for project in projects)
+        if not in_project and any(os.path.isdir(f"{store}/files/{byte:02x}") for byte in range(256)):
+            return {"pnpm_config_store_dir": os.path.dirname(found[1])}
     return {}
 
 
 class Copy:
-    """A file or folder of the host, listed so that it can be copied with its times. What vanishes is passed over.
+    """A file or folder of the host, listed so that it can be copied with its times. What cannot be had is left out.
 
-    `hidden` is given each path from `source`, with a leading slash, and whether it is a folder.
+    `hidden` is given what each path adds to that of `source`, and whether it is a folder.
     """
 
-    def __init__(self, source: Path, hidden: Callable[[str, bool], bool] = lambda path, is_dir: False) -> None:
+    def __init__(self, source: Path, hidden: Callable[[str, bool], bool] | None) -> None:
         self._source, self._folders, self._files = str(source), dict[str, os.stat_result](), list[str]()
         self.size, self.hides = 0, False
+        self.unreadable: list[str] = []
         pending = [""]
         while pending:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                info = os.lstat(self._source + (path := pending.pop()))
-                if path and hidden(path, stat.S_ISDIR(info.st_mode)):
+            with self._if_possible(path := pending.pop()):
+                info = os.lstat(self._source + path)
+                if hidden and hidden(path, stat.S_ISDIR(info.st_mode)):
                     self.hides = True
                 elif stat.S_ISDIR(info.st_mode):
                     pending += [f"{path}/{name}" for name in os.listdir(self._source + path)]
@@ -76,10 +87,19 @@ class Copy:
                     self._files.append(path)
                     self.size += info.st_size
 
+    @contextmanager
+    def _if_possible(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:  # such as what a build under sudo or in a container has left
+            self.unreadable.append(self._source + path)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            pass
+
     def write(self, destination: Path) -> None:
         def copy(paths: list[str]) -> None:
             for path in paths:
-                with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                with self._if_possible(path):
                     _copy_file(self._source + path, f"{destination}{path}")
 
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +107,7 @@ class Copy:
             os.mkdir(f"{destination}{path}")
         batches = [self._files[at : at + _BATCH] for at in range(0, len(self._files), _BATCH)]
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            list((pool.map if batches[1:] else map)(copy, batches))
+            list(pool.map(copy, batches) if len(batches) > 1 else map(copy, batches))
         for path, info in self._folders.items():
             os.chmod(f"{destination}{path}", info.st_mode & 0o777)
             os.utime(f"{destination}{path}", ns=(info.st_atime_ns, info.st_mtime_ns))

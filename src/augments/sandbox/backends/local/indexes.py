@@ -15,7 +15,7 @@ from augments.policy.hosts import as_address, is_public, normal_host
 from augments.sandbox.backends.local.sandbox import LocalSandbox
 from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS, Client
 from augments.sandbox.network import dialing
-from augments.sandbox.network.rules import HostRequest, Network
+from augments.sandbox.network.rules import HostRequest, Network, could_be_a_server
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import LocalFile, Manifest
 
@@ -41,9 +41,10 @@ def _is_own(file: Path) -> bool:
 async def find_indexes(
     clients: dict[Client, dict[str, Path]], accept: Callable[[list[str]], Awaitable[bool]]
 ) -> Network | None:
-    """`accept` is asked about each new set of hosts, as entries of `network.allow`."""
+    """`accept` is asked about each new set of hosts."""
     accepted: set[_Place] = set()
     wanted: set[_Place] = set()
+    private: set[_Place] = set()
 
     async def ask_host(request: HostRequest) -> bool:
         wanted.add(request[:2])
@@ -55,12 +56,20 @@ async def find_indexes(
         async with sandbox.open(Manifest(entries=dict(entries)), ask_host=ask_host) as session:
             wanted.update(*await asyncio.gather(*(_probe(session, client) for client in clients)))
         known = _entries(list(accepted))
-        new = [place for place in sorted(wanted - accepted) if _entries([place])[0] not in known]
-        if not new or not await accept(_entries(new)):
+        new = [place for place in sorted(wanted - accepted) if _entries([place])[0] not in known and _may_be(place[0])]
+        private |= {place for place in new if await _leads_to_private(*place)}
+        labels = (_entries([place])[0] + (" (at a private address)" if place in private else "") for place in new)
+        if not new or not await accept(list(dict.fromkeys(labels))):
             break
         accepted.update(new)
-    private = {place for place in accepted if await _leads_to_private(*place)}
-    return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(private))) if accepted else None
+    if not accepted:
+        return None
+    return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(accepted & private)))
+
+
+def _may_be(host: str) -> bool:
+    """The project's files name indexes too, and may be a stranger's."""
+    return (address := as_address(host)) is None or could_be_a_server(address)
 
 
 def _entries(places: list[_Place]) -> list[str]:

@@ -44,7 +44,7 @@ def is_installed_as_tool() -> bool:
 def venv_interpreter(venv: Path) -> Iterator[str]:
     """The installation that a virtual environment runs on, under each name that its links go through.
 
-    The environment may be a stranger's, so a place counts only if it holds a real Python.
+    The environment may be a stranger's, so a place counts only if it holds a real Python, and no link leads out of it.
     """
     hops = [
         Path(home) / "python"
@@ -58,13 +58,17 @@ def venv_interpreter(venv: Path) -> Iterator[str]:
         if hop.is_relative_to(venv) or "\0" in str(hop):
             continue
         if _is_installed(hop):
-            yield from _parts(hop.parent.parent)
+            prefix = os.path.realpath(hop.parent.parent)
+            yield from (
+                part for part in _parts(hop.parent.parent) if Path(os.path.realpath(part)).is_relative_to(prefix)
+            )
         elif Path(os.path.realpath(hop)) == real and real.parent.name in _PARTS and _is_installed(real):
             yield str(hop)  # a link on the way, as in ~/bin or another environment, to a file that is shown anyway
 
 
 def _is_installed(python: Path) -> bool:
-    return any(python.parent.parent.glob("lib*/py*3*/os.py"))
+    found = (file for folder in ("lib", "lib64") for file in python.parent.parent.glob(f"{folder}/py*3*/os.py"))
+    return any(found)
 
 
 def node_paths() -> list[str]:

@@ -9,12 +9,14 @@ from pathlib import Path
 from augments.core.claims import Claim
 from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import on_thread
+from augments.core.text import counted
 from augments.sandbox.backends.local import cgroups, dependencies, interpreters
 from augments.sandbox.backends.local.limits import local_defaults, plan_limits
 from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under, system_binds
 from augments.sandbox.backends.local.runners import Runner
 from augments.sandbox.backends.local.toolchains.lending import Lender
 from augments.sandbox.backends.local.toolchains.lent import Wanted
+from augments.sandbox.backends.local.toolchains.secrets import is_secret
 from augments.sandbox.backends.local.trial import can_overlay
 from augments.sandbox.backends.local.view import RESERVED, View
 from augments.sandbox.backends.local.worker_process import WorkerProcess
@@ -22,6 +24,7 @@ from augments.sandbox.backends.mounts import Bind, MountedFolder
 from augments.sandbox.session.bootstrap import BOOTSTRAP, WorkerConnection
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.site import Enforcement, Site
+from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.manifest import GitRepo, LocalDir
 
@@ -58,7 +61,7 @@ class LocalSite(Site):
         self._sources = {origin: path for path, origin in inventory.origins.items() if origin}
         self._sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
         lender = Lender({source: self._inside(path) for source, path in self._sources.items()})
-        self.lending = lender.lend(wanted, pythons, dependencies.recorded_places(inventory.dependencies))
+        self.lending = lender.lend(wanted, pythons, dependencies.recorded_places(inventory.dependencies, self._sources))
         self.view = View(self._folder, runner, self.lending, lender.home, self.root, offline=not sandbox.network)
         self.files = self.view.files
         self._accounts = self._write_accounts(self.view.home) if runner.remaps else []
@@ -128,6 +131,8 @@ class LocalSite(Site):
         large = copy.size > dependencies.MAX_COPIED and source.is_dir() and not copy.hides
         if not (large and source.stat().st_uid == os.geteuid() and can_overlay(self._runner)):
             copy.write(self._workspace / path)
+            if copy.unreadable:
+                self.notices += (f"{path} came without {counted(len(copy.unreadable), 'path')} that you may not read",)
             return self._workspace / path
         layers = self._folder / f"layers-{len(self._overlays)}"
         self._overlays.append(Bind(str(source), self._inside(path), True, str(layers)))
@@ -146,16 +151,24 @@ class LocalSite(Site):
         moves = {old: new for old, new in places.items() if old != new}
         self._venvs: dict[Path, Path] = {}
         for path, source in inventory.dependencies.items():
-            changes = self._bring(path, source, dependencies.Copy(source))
+            hidden = partial(self._is_condas_secret, path) if (source / "conda-meta").is_dir() else None
+            changes = self._bring(path, source, dependencies.Copy(source, hidden))
             if dependencies.is_venv(source):
                 dependencies.relocate(source, changes, moves)
                 self._venvs[source] = changes
 
+    def _is_condas_secret(self, top: str, path: str, is_dir: bool) -> bool:
+        return bool(path) and (is_secret(path[1:]) or self._inventory.hidden.match(top + path, is_dir))
+
     def _bring_builds(self) -> None:
-        """A build folder has its own path written down, so one that would be elsewhere inside is left out."""
+        """A build folder has its own path written down, so one that would be elsewhere inside is left out.
+
+        So is what `outputs` names, which must be made anew to come out.
+        """
+        outputs = Patterns(self._inventory.manifest.outputs)
 
         def is_hidden(top: str, path: str, is_dir: bool) -> bool:
-            return self._inventory.hidden.match(top + path, is_dir)
+            return self._inventory.hidden.match(top + path, is_dir) or outputs.match(top + path, is_dir)
 
         builds = {p: s for p, s in self._inventory.builds.items() if self._inside(p) == str(s) or not s.is_dir()}
         for path, source in builds.items():

@@ -38,7 +38,10 @@ class SearchFilesTool(FileTool):
 
     async def real_resources(self, arguments: _Search) -> tuple[str, ...]:
         found = await self._files.stat(arguments.path or ".")
-        return (self._resource(f"{found.path}/**" if found.kind == "dir" else found.path),)
+        if found.kind != "dir":
+            return (self._resource(found.path),)
+        inner = (top for top in (self._session.root, self._session.scratch) if within(top, found.path.rstrip("/")))
+        return tuple(dict.fromkeys(self._resource(f"{folder}/**") for folder in (found.path.rstrip("/"), *inner)))
 
     async def run(self, arguments: _Search, call: ToolCall) -> str:
         info = await self._files.stat(arguments.path or ".")

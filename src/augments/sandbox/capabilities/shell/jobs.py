@@ -83,7 +83,7 @@ class Jobs:
         self._spill = Spill(context)
 
     def _start(self, command: str, cwd: str | None, timeout: float, tty: bool, stdin: bool) -> Job:
-        folder = cwd and posixpath.join(self.session.cwd, cwd)
+        folder = cwd and posixpath.normpath(posixpath.join(self.session.cwd, cwd))
         process = self.session.start(
             command, cwd=folder, timeout=timeout, tty=tty, stdin=stdin, merge_stderr=True, max_output=16_000
         )
@@ -139,6 +139,11 @@ class Jobs:
     async def report(self, job: Job) -> CapabilityResult:
         """The output since the last report, and how the job stands."""
         job.announced = job.task.done()
+        error = job.task.exception() if job.task.done() else None
+        if isinstance(error, FileNotFoundError) and error.filename == self.session.cwd:
+            raise ToolError(
+                f"the working directory {error.filename} is gone; give a `cwd`, such as {self.session.root}"
+            )
         result, unread = job.task.result() if job.task.done() else None, job.take()
         text, metadata = await self._spill.shown(unread)
         if job.number is not None:

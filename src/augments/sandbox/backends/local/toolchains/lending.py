@@ -14,26 +14,22 @@ from pathlib import Path
 
 from augments.core.errors import ConfigError
 from augments.core.home import state_root
-from augments.core.text import decode
 from augments.sandbox.backends.local.interpreters import venv_interpreter
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
 from augments.sandbox.backends.local.toolchains.following import Way, follow, links_out_of, names_in, upwards
 from augments.sandbox.backends.local.toolchains.lent import Lent, Location, Wanted
+from augments.sandbox.backends.local.toolchains.secrets import filtered, is_secret, secrets_in, stand_in
 from augments.sandbox.backends.local.toolchains.settings import Filter, public
-from augments.sandbox.backends.local.toolchains.table import SECRET_NAMES, STAND_INS, TOOLCHAINS, Toolchain
+from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS, Toolchain
 from augments.sandbox.workspace.builds import is_program
-from augments.sandbox.workspace.gitdir import small_file
 
 OTHER = "other programs"
 _PARTS = "bin sbin lib lib32 lib64 libexec include share"
 _REPOSITORIES = (".git", ".hg", ".jj", ".svn")
 _MANIFESTS = (
-    *("package.json", "pyproject.toml", "setup.py", "Cargo.toml", "go.mod", "pom.xml", "build.gradle"),
-    *("build.gradle.kts", "Gemfile", "composer.json", "CMakeLists.txt", "Makefile"),
+    "package.json pyproject.toml setup.py requirements*.txt Cargo.toml go.mod pom.xml build.gradle* Gemfile Rakefile "
+    "*.gemspec composer.json CMakeLists.txt meson.build Makefile"
 )
-_SETTINGS_FOLDERS = ("", "/etc", "/conf", "/conf/management", "/management")
-_SECRET = re.compile(SECRET_NAMES)
-_ROW_SECRETS = [path for row in TOOLCHAINS for path in row.secrets.split()]
 _PACKAGE = re.compile(r"/usr/(local|share|lib|lib64|libexec)/.+(?=/bin$)")
 _FOREIGN = re.compile(r"/mnt/[a-z]/.*|(/var/lib/snapd)?/snap/bin")
 """Windows' folders under WSL, and snaps, which run only through their own sandbox."""
@@ -47,16 +43,9 @@ def _pattern(globs: str) -> re.Pattern[str]:
 
 
 def _matches(top: str, pattern: str) -> list[str]:
-    path = f"{top}/{pattern}"
-    return glob(f"{escape(top)}/{pattern}") if "*" in pattern else [path] * os.path.lexists(path)
-
-
-def _filtered(path: str, keep: Filter) -> str | None:
-    """None if it cannot be parsed. Each parser has errors of its own."""
-    try:
-        return keep(decode(small_file(Path(os.path.realpath(path))), "replace"))
-    except Exception:
-        return None
+    if "*" in pattern:
+        return glob(f"{escape(top)}/{pattern}")
+    return [path] if os.path.lexists(path := f"{top}/{pattern}") else []
 
 
 class Lender:
@@ -120,7 +109,8 @@ class Lender:
         if not os.path.isdir(real := follow(path).end) or not self._may_show(real) or self._copy_of(real):
             return False
         self.lent.caches[self._reach(path)] = name
-        self.lent.read_only_caches.update([real] * read_only)
+        if read_only:
+            self.lent.read_only_caches.add(real)
         self._cover_secrets(real)
         return True
 
@@ -171,6 +161,9 @@ class Lender:
         for read_only, templates in ((False, row.caches), (True, row.read_only_caches)):
             for path in (path for template in templates.split() for path in self._existing(template)):
                 self._lend_cache(path, row.name, read_only)
+        for first, _, rest in (template.partition("/") for template in row.searched.split()):
+            for path in _matches(self._expand(first), rest):
+                self._cover_secrets(path)
         for template, keep in row.settings.items():
             if os.path.isfile(path := self._expand(template)):
                 self._rewrite(path, self._expand(template, usual=True), keep)
@@ -197,7 +190,7 @@ class Lender:
         folder = os.path.dirname(path)
         if not (follow_link or folder == self.home) and os.path.islink(path):
             return
-        if (text := _filtered(path, keep)) is None:
+        if (text := filtered(path, keep)) is None:
             self.lent.withheld[path] = "it cannot be parsed, so its credentials could not be taken out"
         elif text:
             self.lent.settings[Location(path, usual)] = text
@@ -228,7 +221,7 @@ class Lender:
         paths = [f"{folder}/{name}" for name in sorted(names_in(folder))]
         links = {path: os.readlink(path) for path in paths if os.path.islink(path)}
         programs = [path for path in paths if path not in links and is_program(path, scripts=True)]
-        programs = [path for path in programs if not _SECRET.fullmatch(os.path.basename(path))]
+        programs = [path for path in programs if not is_secret(os.path.basename(path))]
         if len(programs) + len(links) == len(paths):
             self._show(folder, OTHER)
         elif len(programs) > _MAX_SINGLE_FILES:
@@ -265,8 +258,8 @@ class Lender:
             return "that is your home, or holds it" if is_under(self.home, folder) else "that holds stored runs"
         if top := self._repository(folder):
             return f"that is part of the project in {top}"
-        for top in (above for above in [*upwards(folder)][:3] if not is_under(self.home, above)):
-            if any(os.path.exists(f"{top}/{name}") for name in _MANIFESTS):
+        for top in (above for above in upwards(folder) if not is_under(self.home, above)):
+            if any(map(_pattern(_MANIFESTS).match, names_in(top))):
                 return f"that is part of the project in {top}"
         return None
 
@@ -329,27 +322,13 @@ class Lender:
         if self._is_shown(path) or not os.path.exists(path) or not os.stat(path).st_mode & 0o004:
             return
         if not os.path.isdir(path):
-            if not _SECRET.fullmatch(name := os.path.basename(path)):
+            if not is_secret(os.path.basename(path)):
                 self.lent.shown[path] = "/etc"
-            elif text := self._stand_in(path, name):
+            elif text := stand_in(path):
                 self.lent.settings[Location(path, path)] = text
         elif len(names := names_in(path)) <= _MAX_SINGLE_FILES:
             for name in (name for name in names if not os.path.islink(f"{path}/{name}")):
                 self._show_from_etc(f"{path}/{name}")
 
     def _cover_secrets(self, top: str) -> None:
-        """`top` is an installation or a cache."""
-        names = set(names_in(top))
-        folders = (f"{top}{inner}" for inner in _SETTINGS_FOLDERS if not inner or inner.split("/")[1] in names)
-        found = [f"{folder}/{name}" for folder in folders for name in names_in(folder) if _SECRET.fullmatch(name)]
-        found += [f"{top}/{path}" for path in _ROW_SECRETS if path.partition("/")[0] in names]
-        for path in found:
-            if os.path.isdir(real := os.path.realpath(path)):
-                self.lent.covered[real] = None
-            elif os.path.isfile(real) and not is_program(real):
-                self.lent.covered[real] = self._stand_in(real, os.path.basename(path))
-
-    @staticmethod
-    def _stand_in(path: str, name: str) -> str:
-        keep, blank = STAND_INS.get(name, (None, ""))
-        return (keep and _filtered(path, keep)) or blank
+        self.lent.covered.update(secrets_in(top))

@@ -58,9 +58,10 @@ class Lent:
         for path, name in self.shown.items():
             lines[name].append(path)
         for path, name in self.caches.items():
-            lines[name] += [f"{path} (cache)"] * (path not in unusable)
+            if path not in unusable:
+                lines[name].append(f"{path} (cache)")
         for name, paths in lines.items():
-            yield from [Check(f"lent: {name}", True, "\n".join(_by_folder(paths)), required=False)] * bool(paths)
+            yield Check(f"lent: {name}", True, "\n".join(_by_folder(paths)), required=False)
         if files := sorted(file.actual for file in self.settings):
             yield Check("lent: settings", True, "\n".join([*files, "(each without credentials)"]), required=False)
         for path in unusable:

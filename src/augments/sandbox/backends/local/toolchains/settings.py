@@ -95,8 +95,8 @@ _MAVEN = re.compile(
 
 def maven(text: str) -> str:
     """Its mirrors and repositories. Their ids are kept too, since the local repository notes where a file is from."""
+    from html import escape
     from xml.etree.ElementTree import Element, fromstring
-    from xml.sax.saxutils import escape
 
     def children(element: Element, path: str) -> Iterator[str]:
         for child in element:

@@ -34,6 +34,8 @@ class Toolchain:
     """Downloads. Writes go to an overlay, and without one the cache starts empty."""
     read_only_caches: str = ""
     """The same, for those that can also be used read-only."""
+    searched: str = ""
+    """Folders within all those that are searched for secrets too."""
     secrets: str = ""
     """What may hold credentials within an installation or a cache, besides `SECRET_NAMES`."""
     settings: Mapping[str, Filter] = field(default_factory=dict)
@@ -53,9 +55,10 @@ class Toolchain:
 
 SECRET_NAMES = (
     r"\.?(credentials(\.\w+)?|npmrc|yarnrc(\.yml)?|condarc|mambarc|netrc|pypirc|gemrc|git-credentials|env(\..*)?)"
-    r"|settings(-security)?\.xml|gradle\.properties|pip\.conf|uv\.toml|auth\.(json|toml)|.*\.(password|key|token)"
+    r"|settings(-security)?\.xml|gradle\.properties|pip\.conf|uv(-receipt)?\.toml|auth\.(json|toml)|.*\.(password|key|token)"
 )
-"""Files that hold credentials. One is covered wherever an installation or a cache keeps its settings."""
+"""Files that hold credentials. One is covered in these folders of an installation or a cache:"""
+SETTINGS_FOLDERS = ("", "etc", "conf", "conf/management", "management", "lib/node_modules/npm")
 
 _NPMRC = lines(r"(@[\w.-]+:)?registry|node-linker|shamefully-hoist|legacy-peer-deps|ignore-scripts|save-exact")
 _PIP = ini(r"(extra-)?index-url|trusted-host")
@@ -102,6 +105,8 @@ TOOLCHAINS = (
         installs="$RUSTUP_HOME/toolchains $RUSTUP_HOME/settings.toml $CARGO_HOME/bin",
         marks="lib/rustlib",
         read_only_caches="$CARGO_HOME/registry $CARGO_HOME/git",
+        searched="$CARGO_HOME/git/db/*",
+        secrets="FETCH_HEAD",
         settings={"$CARGO_HOME/config.toml": _CARGO, "$CARGO_HOME/config": _CARGO},
         version_files="rust-toolchain rust-toolchain.toml",
         variables="RUSTUP_TOOLCHAIN RUSTFLAGS CARGO_REGISTRIES_*_INDEX",
@@ -134,6 +139,7 @@ TOOLCHAINS = (
         marks="boot/plexus-classworlds*",
         parts="boot conf",
         read_only_caches="~/.m2/repository ~/.m2/wrapper",
+        searched="~/.m2/wrapper/dists/*/* ~/.m2/wrapper/dists/*/*/*",
         settings={"~/.m2/settings.xml": maven},
         variables="MAVEN_HOME M2_HOME",
         clients=(
@@ -146,6 +152,7 @@ TOOLCHAINS = (
         installs="$GRADLE_USER_HOME/jdks/*",
         marks="lib/gradle-launcher*",
         caches="$GRADLE_USER_HOME/caches/modules-2 $GRADLE_USER_HOME/wrapper",
+        searched="$GRADLE_USER_HOME/wrapper/dists/*/*/*",
         secrets="init.d",
         clients=(Client("java", "build.gradle* settings.gradle* gradlew gradle/wrapper/*", _GRADLE_PROBE),),
     ),
@@ -187,7 +194,7 @@ TOOLCHAINS = (
     Toolchain(
         "pyenv",
         places={"PYENV_ROOT": "~/.pyenv"},
-        installs="$PYENV_ROOT/bin $PYENV_ROOT/libexec $PYENV_ROOT/plugins $PYENV_ROOT/pyenv.d $PYENV_ROOT/shims"
+        installs="$PYENV_ROOT/bin $PYENV_ROOT/libexec $PYENV_ROOT/plugins/* $PYENV_ROOT/pyenv.d $PYENV_ROOT/shims"
         " $PYENV_ROOT/version $PYENV_ROOT/versions/*",
         version_files=".python-version",
         variables="PYENV_VERSION",
@@ -235,8 +242,8 @@ TOOLCHAINS = (
     Toolchain(
         "pnpm",
         places={"PNPM_HOME": "$XDG_DATA_HOME/pnpm", "pnpm_config_store_dir": "$PNPM_HOME/store"},
-        installs="$PNPM_HOME/global $PNPM_HOME/nodejs/*",
-        caches="$pnpm_config_store_dir $XDG_CACHE_HOME/pnpm",
+        installs="$PNPM_HOME/global/* $PNPM_HOME/nodejs/*",
+        caches="$pnpm_config_store_dir/v[0-9]* $XDG_CACHE_HOME/pnpm",
         read_only_caches="$PNPM_HOME/.tools",
         settings={"$XDG_CONFIG_HOME/pnpm/rc": _NPMRC},
         # The store is on another mount than the project, so left to itself pnpm would make a new one in the project.
@@ -246,15 +253,16 @@ TOOLCHAINS = (
     Toolchain(
         "mise",
         places={"MISE_DATA_DIR": "$XDG_DATA_HOME/mise"},
-        installs="$MISE_DATA_DIR/installs/*/* $MISE_DATA_DIR/plugins $MISE_DATA_DIR/shims",
+        installs="$MISE_DATA_DIR/installs/*/* $MISE_DATA_DIR/plugins/* $MISE_DATA_DIR/shims",
         settings={"$XDG_CONFIG_HOME/mise/config.toml": toml(r"tools|alias|settings\.idiomatic_version\w+")},
         environment={"MISE_TRUSTED_CONFIG_PATHS": "/", "MISE_OFFLINE": "1"},
     ),
     Toolchain(
         "asdf",
         places={"ASDF_DATA_DIR": "~/.asdf"},
-        installs="$ASDF_DATA_DIR/installs/*/* $ASDF_DATA_DIR/plugins $ASDF_DATA_DIR/shims $ASDF_DATA_DIR/bin"
+        installs="$ASDF_DATA_DIR/installs/*/* $ASDF_DATA_DIR/plugins/* $ASDF_DATA_DIR/shims $ASDF_DATA_DIR/bin"
         " $ASDF_DATA_DIR/lib ~/.asdfrc",
+        secrets=".git/config",
         version_files=".tool-versions",
         variables="ASDF_*_VERSION",
     ),
@@ -263,7 +271,7 @@ TOOLCHAINS = (
         places={"RBENV_ROOT": "~/.rbenv"},
         installs="$RBENV_ROOT/bin $RBENV_ROOT/libexec $RBENV_ROOT/rbenv.d $RBENV_ROOT/shims $RBENV_ROOT/version"
         " $RBENV_ROOT/versions/* ~/.rvm/rubies/* ~/.rvm/gems /var/lib/gems",
-        marks="lib/ruby specifications",
+        marks="lib/ruby/[0-9]* specifications/*.gemspec",
         parts="extensions gems specifications",
         read_only_caches="~/.gem/ruby $XDG_DATA_HOME/gem/ruby",
         caches="~/.bundle/cache",
