@@ -133,6 +133,9 @@ async def test_file_tools_read_what_commands_can_and_write_in_tmp(tools, tmp_pat
     await tools.call("write_file", {"path": f"{temporary}/try.py", "content": "print(6 * 7)"})
     await tools.call("edit_file", {"path": f"{temporary}/try.py", "old": "6", "new": "7"})
     assert (await tools.call("run_command", {"command": "python3 $TMPDIR/try.py"})).text == "49\n[exit code 0]"
+    await tools.session.exec("echo mine > ~/note")
+    assert (await tools.call("read_file", {"path": "~/note"})).text == "mine\n"
+    await tools.call("write_file", {"path": "~/other", "content": ""})
     assert not await tools.session.changes()
     private = fill(tmp_path, {"private": "mine"}) / "private"
     for tool, arguments in (

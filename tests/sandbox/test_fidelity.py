@@ -59,11 +59,12 @@ def built(tmp_path):
     """A project that make has built, with ignored files that are no build outputs."""
     if not (shutil.which("make") and shutil.which("cc")):
         pytest.skip("make and a C compiler are needed: apt-get install make gcc")
-    rules = "app: main.o obj/b.o\n\t@cc -o $@ $^; echo linked\nmain.o: main.c\n\t@cc -c $<; echo main\n"
+    rules = "app: main.o obj/b.o\n\t@cc -o $@ $^; echo linked\nmain.o: main.c gen.h\n\t@cc -c $<; echo main\n"
     rules += "obj/b.o: b.c\n\t@mkdir -p obj; cc -c -o $@ $<; echo b\n"
+    rules += "gen.h:\n\t@touch $@; echo generated\n"
     files = {"Makefile": rules, "main.c": "int b(); int main() { return b(); }\n", "b.c": "int b() { return 1; }\n"}
-    project = repository(tmp_path / "c", files | {".gitignore": "*.o\napp\nobj/\n*.local\nbuild/\n"})
-    fill(project, {"keys.local": "#!/bin/sh", "obj/notes": "", "build/debug/CMakeCache.txt": ""})
+    project = repository(tmp_path / "c", files | {".gitignore": "*.o\n*.h\napp\nobj/\n*.local\nbuild/\n"})
+    fill(project, {"keys.local": "#!/bin/sh", "obj/notes": "", "keys.h": "", "build/debug/CMakeCache.txt": ""})
     fill(project, {"build/debug/.env": "", "build/debug/deep/kept": "", "build/private": ""})
     subprocess.run(["make"], cwd=project, check=True, capture_output=True)
     return project
@@ -73,7 +74,7 @@ async def test_make_rebuilds_only_what_was_edited_and_no_other_ignored_file_come
     before = contents(built)
     async with LocalSandbox(runner=full_runner).open(of(built)) as session:
         assert await output(session, "git ls-files --others") == (
-            "app\nbuild/debug/CMakeCache.txt\nbuild/debug/deep/kept\nmain.o\nobj/b.o\n"
+            "app\nbuild/debug/CMakeCache.txt\nbuild/debug/deep/kept\ngen.h\nmain.o\nobj/b.o\n"
         )
         assert await output(session, "make") == "make: 'app' is up to date.\n"
         changes = await session.changes()

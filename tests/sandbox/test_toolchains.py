@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -79,6 +80,26 @@ async def test_shims_choose_the_version_that_the_shell_gets(home, on_path, full_
     for project, version in (("work/p", 2), ("other", 1)):
         manifest = Manifest(entries={".": LocalDir(path=home / project)})
         assert await said("t", manifest, runner=full_runner) == f"version {version}\n"
+
+
+async def test_an_unknown_compiled_program_gets_its_libraries_and_a_stray_makefile_hides_no_installation(home, on_path):
+    fill(home / "sdk", {"Makefile": "", "node/include/node/a": "", "node/bin/mine": script("echo node")})
+    top = fill(home / "opt/odd", {"bin/notes": SECRET, "lib/data": "found\n", "src/main.c": SECRET})
+    shutil.copy("/bin/cat", top / "bin/odd")
+    on_path(top / "bin", home / "sdk/node/bin")
+    assert await said(f"mine; odd {top}/lib/data; grep -rs {SECRET} {top}") == "node\nfound\n"
+
+
+async def test_a_variable_gets_in_only_with_what_it_names(home, on_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(fill(home / "jdk", INSTALLS["jdk"])))
+    monkeypatch.setenv("VIRTUAL_ENV", str(repository(home / "other", {".venv/pyvenv.cfg": ""}) / ".venv"))
+    assert await said('cat $JAVA_HOME/conf/data; echo "[$VIRTUAL_ENV]"') == "found[]\n"
+
+
+async def test_settings_of_mise_above_the_project_keep_only_their_versions(home):
+    fill(home / "work", {"mise.toml": f'[tools]\nnode = "22"\n[env]\nKEY = "{SECRET}"\n', "p/a": ""})
+    manifest = Manifest(entries={".": LocalDir(path=home / "work/p")})
+    assert await said("cat ../mise.toml", manifest) == '"tools" = {"node" = "22"}\n'
 
 
 async def test_the_order_of_the_path_is_kept(home, on_path):
@@ -168,6 +189,7 @@ PLANTED = {
     "conda/conda-meta/state": SECRET,
 }
 CACHES = [".cargo/registry", ".m2/repository", "go/pkg/mod", ".npm/_cacache", ".gradle/caches/modules-2", ".cache/uv"]
+CACHES += [".local/share/uv/tools"]
 
 
 async def test_planted_credentials_never_get_in(home, on_path, runner, monkeypatch):
@@ -293,6 +315,8 @@ async def test_a_missing_program_is_explained_with_the_setting_that_brings_it(ho
         assert advice in await told(command)
     assert await told("theirs; mine", read_paths=[home / "other/bin"]) == "exit code 0]"
     assert "`sandbox.toolchains: true` brings it in" in await told("mine", toolchains=False)
+    on_path(fill(home, {"loose": script("")}))
+    assert "your home is never lent, so move it" in await told("loose")
     assert await told("nowhere; echo 'mine: not found'") == "exit code 0]"
     with pytest.raises(WorkspaceError, match=r"sandbox\.read_paths"):
         await said("true", Manifest(setup=["theirs"]))

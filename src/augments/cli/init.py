@@ -36,6 +36,8 @@ def command(
         raise ConfigError(
             f"an agent for {Path.cwd()} would get a copy of your whole home; run this in a project's folder"
         )
+    if ".git" in Path.cwd().parts:
+        raise ConfigError(f"{Path.cwd()} is part of git's own files; run this in a project's folder")
     if "base_url" in flags and "model" not in flags:
         raise ConfigError("--base-url needs a model's name; pass --model")
     name = flags.pop("model", "openai/gpt-5.5")

@@ -11,6 +11,7 @@ from augments.cli.progress import Progress
 from augments.cli.summary import failure_summary, summary
 from augments.cli.terminal import FAILED, INTERRUPTED, WAITING, exit_code, interruptible, one_line, report, say, show
 from augments.core.errors import ApplyError, AugmentsError, ModelError, SandboxUnavailableError
+from augments.core.tools import HOST_TOOL
 from augments.runner.branches import has_commits
 from augments.runner.log import RunLog
 from augments.runner.result import RunResult
@@ -84,7 +85,8 @@ def _conclude(result: RunResult, apply: bool) -> tuple[int, bool]:
         say(one_line(f"{call.id} waits ({call.reason}): {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}"))
     if result.pending:
         say("The agent hears a new message only once these are answered.")
-        say(f"Go on with: augments resume {result.run_id} --approve, or --deny")
+        for_good = ", --for-good" if any(call.tool == HOST_TOOL for call in result.pending) else ""
+        say(f"Go on with: augments resume {result.run_id} --approve{for_good}, or --deny")
     elif result.status != "completed":
         say(f"Go on with: augments resume {result.run_id}")
     return code, applied

@@ -62,8 +62,9 @@ class Approvals:
         return reason or answer is True
 
     def _allow_for_good(self, request: HostRequest) -> str:
+        place = f"{request.host}:{request.port}"
         try:
             file = allowed_hosts.allow(self._state.agent, request)
         except OSError as error:
-            return f"{request.host} is allowed for this run alone, since that could not be stored: {error.strerror}"
-        return f"{request.host} is allowed for good; to take that back, remove {file}"
+            return f"{place} is allowed for this run alone, since that could not be stored: {error.strerror}"
+        return f"{place} is allowed for good; to take that back, remove {file}"

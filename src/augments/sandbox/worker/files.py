@@ -69,9 +69,15 @@ def _named(path: str) -> Iterator[None]:
 class Files:
     """Paths are relative to `cwd`, or else to the first root. With a `cwd`, reading is not held to the roots."""
 
-    def __init__(self, roots: list[str], cwd: str | None = None) -> None:
+    def __init__(self, roots: list[str], cwd: str | None = None, home: str | None = None) -> None:
         self._roots = [os.path.realpath(root) for root in roots]
         self._cwd, self._reads_anywhere = cwd or self._roots[0], cwd is not None
+        self._home = home
+
+    def _full(self, path: str) -> str:
+        if self._home and path.partition("/")[0] == "~":
+            return self._home + path[1:]
+        return os.path.join(self._cwd, path)
 
     def _root_of(self, real: str, writing: bool) -> str:
         for root in self._roots:
@@ -93,7 +99,7 @@ class Files:
         Links are resolved first. The way is then walked again without following any, so that one
         swapped in meanwhile fails the call instead of leading it out.
         """
-        full = os.path.join(self._cwd, path)
+        full = self._full(path)
         head, tail = os.path.split(full)
         real = os.path.realpath(full) if follow else os.path.normpath(os.path.join(os.path.realpath(head), tail))
         root = self._root_of(real, writing)
@@ -113,11 +119,11 @@ class Files:
         with _named(path), ExitStack() as stack:
             folder, name = self._enter(path, stack)
             info = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        real = os.path.realpath(os.path.join(self._cwd, path))
+        real = os.path.realpath(self._full(path))
         return {"path": real, "kind": kind_of(info.st_mode), "size": info.st_size, "mode": info.st_mode & 0o777}
 
     def resolve(self, call: Call, path: str) -> dict[str, Any]:
-        return {"path": os.path.realpath(os.path.join(self._cwd, path))}
+        return {"path": os.path.realpath(self._full(path))}
 
     def _open(self, path: str, flags: int, stack: ExitStack) -> int:
         """A regular file alone: opening a FIFO could hang, and opening a device could act on it."""
@@ -175,7 +181,7 @@ class Files:
     def _prune(self, path: str) -> None:
         """Remove the folders that a deletion left empty, as git does."""
         with suppress(OSError):
-            while os.path.realpath(os.path.join(self._cwd, path)) != os.path.realpath(self._cwd):
+            while os.path.realpath(self._full(path)) != os.path.realpath(self._cwd):
                 with ExitStack() as stack:
                     folder, name = self._enter(path, stack, follow=False, writing=True)
                     os.rmdir(name, dir_fd=folder)

@@ -43,24 +43,18 @@ class _Views:
         self._roots = roots
         self._own = self._of_commands = Files(roots)
 
-    def locate_commands(self, cwd: str, temporary: str | None) -> None:
-        self._of_commands = Files([*self._roots, *filter(None, [temporary])], cwd)
+    def locate_commands(self, cwd: str, home: str | None, temporary: str | None) -> None:
+        self._of_commands = Files([*self._roots, *filter(None, [temporary])], cwd, home)
 
     def do(self, operation: str, call: Call, as_commands: bool = False, **arguments: Any) -> Any:
         return getattr(self._of_commands if as_commands else self._own, operation)(call, **arguments)
 
 
 def _hello(
-    commands: Commands,
-    views: _Views,
-    call: Call,
-    writable: list[str],
-    disk: int | None,
-    cwd: str,
-    temporary: str | None,
+    commands: Commands, views: _Views, call: Call, writable: list[str], disk: int | None, **places: Any
 ) -> dict[str, Any]:
     commands.watch_disk(writable, disk)
-    views.locate_commands(cwd, temporary)
+    views.locate_commands(**places)
     user, terminals = str(os.getuid()), False
     with suppress(KeyError):
         user = pwd.getpwuid(os.getuid()).pw_name

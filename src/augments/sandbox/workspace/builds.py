@@ -8,17 +8,25 @@ from contextlib import suppress
 BUILD_MARKS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 """A folder with one of these was made by CMake, Meson or cargo."""
 MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
-LOCK_FILES = ("Cargo.lock", "uv.lock")
+VERSION_PINS = {"Cargo.lock", "uv.lock", ".tool-versions", ".nvmrc"}
+VERSION_PINS |= {f".{tool}-version" for tool in ("python", "node", "ruby", "java")}
 """They come in though they are ignored. Without them, versions would be chosen, and built, anew."""
 _SOURCE_MARKS = ("CMakeLists.txt", "meson.build", "Cargo.toml", ".git")
 _USUAL_FOLDERS = re.compile(r"[._]?(build|objs?|out|bin|libs?|deps)")
 _COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)")
+_GENERATED = re.compile(r"[\w./+-]+\.(h|hh|hpp|inc|c|cc|cpp|s|S)")
 _EXECUTABLE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 def is_build_folder(names: Container[str]) -> bool:
     """Whether a folder with these names in it holds only what a build made. An in-source build's does not."""
     return any(mark in names for mark in BUILD_MARKS) and not any(mark in names for mark in _SOURCE_MARKS)
+
+
+def generated_sources(makefile: bytes) -> list[str]:
+    """The sources and headers that a Makefile has a rule to make, from its folder."""
+    rules = re.findall(r"(?m)^([^\s:#=][^:#=\n]*):(?!=)", os.fsdecode(makefile))
+    return [os.path.normpath(name) for targets in rules for name in targets.split() if _GENERATED.fullmatch(name)]
 
 
 def is_program(path: str, scripts: bool = False) -> bool:

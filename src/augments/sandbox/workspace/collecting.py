@@ -14,7 +14,14 @@ from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.home import state_root
-from augments.sandbox.workspace.builds import BUILD_MARKS, LOCK_FILES, MAKEFILES, is_build_folder, outputs_in
+from augments.sandbox.workspace.builds import (
+    BUILD_MARKS,
+    MAKEFILES,
+    VERSION_PINS,
+    generated_sources,
+    is_build_folder,
+    outputs_in,
+)
 from augments.sandbox.workspace.checkout import Checkout, still_in_history
 from augments.sandbox.workspace.clone import clone
 from augments.sandbox.workspace.gitdir import GitDir, small_file
@@ -63,6 +70,8 @@ class _Source:
     behind_links: dict[str, str] = field(default_factory=dict)
     made: set[str] = field(default_factory=set)
     """The folders at or below a Makefile."""
+    generated: set[str] = field(default_factory=set)
+    """The sources that those Makefiles make."""
     built: set[str] = field(default_factory=set)
     """Build folders that are not ignored whole, such as one with a .gitignore of its own."""
 
@@ -222,8 +231,12 @@ class _Collector:
             self._result.ignored.add(at, lines_of(small_file(Path(folder, ".gitignore"))))
         if folder == self._home:
             children = self._without_settings(source, at, children)
-        if parent(at) in source.made or any(name in children for name in MAKEFILES):
+        makefiles = [Path(folder, name) for name in MAKEFILES if name in children]
+        if makefiles or parent(at) in source.made:
             source.made.add(at)
+            source.generated.update(
+                join(at, name) for file in makefiles for name in generated_sources(small_file(file))
+            )
         if at != source.at and is_build_folder(children):
             marks = (join(at, mark) for mark in BUILD_MARKS if mark in children)
             source.built.update(at for mark in marks if not self._wanted(source, mark, is_dir=False))
@@ -262,7 +275,8 @@ class _Collector:
         if self._caches.match(path, ignored.is_dir(follow_symlinks=False)):
             return
         folder = parent(path)
-        for output in [ignored.path] if folder in source.built else outputs_in(ignored, folder in source.made):
+        whole = folder in source.built or path in source.generated
+        for output in [ignored.path] if whole else outputs_in(ignored, folder in source.made):
             inner = path + output.removeprefix(ignored.path)
             if not (self._result.hidden.match(inner, os.path.isdir(output)) or output.startswith(str(self._scratch))):
                 self._result.builds[inner] = Path(output)
@@ -295,7 +309,7 @@ class _Collector:
             return False
         if path in source.tracked or not (self._caches.match(path, is_dir) or result.ignored.match(path, is_dir)):
             return True
-        if not is_dir and path.rpartition("/")[2] in LOCK_FILES and not result.ignored.match(parent(path), True):
+        if not is_dir and path.rpartition("/")[2] in VERSION_PINS and not result.ignored.match(parent(path), True):
             return True
         inner = within(path, source.at) or path
         return source.include.match(inner, is_dir) or (is_dir and _holds(source, inner))

@@ -71,6 +71,8 @@ class LocalSite(Site):
         self._mounts = self._mount()
         self.notices += tuple(notice for mount in self._mounts.values() for notice in mount.notices)
         self.environment = BASE_ENVIRONMENT | self.view.environment | {"PATH": self._search_path(asked_for, pythons)}
+        if self._venvs:  # the project's own is first on the PATH, whichever the user has activated
+            self.environment.pop("VIRTUAL_ENV", None)
 
     def memory_kills(self) -> int:
         return cgroups.memory_kills(self._cgroups.get("memory"))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from augments.core.errors import SandboxUnavailableError
@@ -29,6 +30,7 @@ class View:
         self._binds = {bind.target: bind for bind in system_binds()}
         self._binds |= {path: Bind(path, path) for path in lent.shown if not self._in_workspace(path)}
         self._private: set[str] = set()
+        self._numbers = count()
         self.links: dict[str, str] = {}
         self._in_place = runner.remaps and self._is_free(host_home)
         self.home = self._make_private("home", host_home if self._in_place else _HOME)
@@ -99,7 +101,7 @@ class View:
         if self._in_workspace(cache):
             return False
         if os.stat(cache).st_uid == os.geteuid() and can_overlay(self._runner):
-            layers = str(self._folder / f"cache-{len(self._binds)}")
+            layers = str(self._folder / f"cache-{next(self._numbers)}")
             self._binds[cache] = Bind(cache, cache, True, layers, optional=True)
         elif offline and cache in self._lent.read_only_caches:  # with a network, it would keep downloads out
             self._binds[cache] = Bind(cache, cache)
@@ -118,7 +120,7 @@ class View:
 
     def _stand_in(self, text: str | None) -> str:
         """A new file, or for None a folder."""
-        path = self._folder / "etc" / f"stand-in-{len(self._binds)}"
+        path = self._folder / "etc" / f"stand-in-{next(self._numbers)}"
         path.mkdir() if text is None else path.write_text(text, "utf-8")
         return str(path)
 

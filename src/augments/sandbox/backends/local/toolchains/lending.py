@@ -17,13 +17,12 @@ from augments.core.home import state_root
 from augments.sandbox.backends.local.interpreters import venv_interpreter
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
 from augments.sandbox.backends.local.toolchains.following import Way, follow, links_out_of, names_in, upwards
-from augments.sandbox.backends.local.toolchains.lent import Lent, Location, Wanted
+from augments.sandbox.backends.local.toolchains.lent import OTHER, Lent, Location, Wanted
 from augments.sandbox.backends.local.toolchains.secrets import filtered, is_secret, secrets_in, stand_in
 from augments.sandbox.backends.local.toolchains.settings import Filter, public
 from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS, Toolchain
 from augments.sandbox.workspace.builds import is_program
 
-OTHER = "other programs"
 _PARTS = "bin sbin lib lib32 lib64 libexec include share"
 _REPOSITORIES = (".git", ".hg", ".jj", ".svn")
 _MANIFESTS = (
@@ -101,9 +100,9 @@ class Lender:
         for entry in dict.fromkeys(map(os.path.normpath, os.get_exec_path())):
             if entry.startswith("/") and not _FOREIGN.fullmatch(entry) and os.path.isdir(entry):
                 self._lend_folder(entry)
-        for name, value in self.lent.variables.items():
-            if name != "LD_LIBRARY_PATH" and value.startswith("/") and os.path.exists(value):
-                self._lend_named(follow(value))
+        for name, value in [*self.lent.variables.items()]:
+            if not name.endswith("PATH") and value.startswith("/") and os.path.exists(value):
+                self._lend_named(name, follow(value))
 
     def _lend_cache(self, path: str, name: str, read_only: bool = False) -> bool:
         if not os.path.isdir(real := follow(path).end) or not self._may_show(real) or self._copy_of(real):
@@ -170,7 +169,9 @@ class Lender:
         for folder in {above for top in (self.home, *self._projects) for above in upwards(top)}:
             for path in (f"{folder}/{name}" for name in row.version_files.split() if not self._copy_of(folder)):
                 if os.path.isfile(path):
-                    self._rewrite(path, re.sub(f"^{re.escape(self.home)}/", "~/", path), str, follow_link=False)
+                    self._rewrite(
+                        path, re.sub(f"^{re.escape(self.home)}/", "~/", path), row.version_filter, follow_link=False
+                    )
         wanted = _pattern(row.variables)
         lent.variables |= {name: public(os.environ[name]) for name in os.environ if wanted.match(name)}
         lent.environment |= {name: self._both(value) for name, value in row.environment.items()}
@@ -229,7 +230,18 @@ class Lender:
         else:
             self.lent.shown |= dict.fromkeys(programs, OTHER)
             self.lent.links |= links
+        if any(map(is_program, programs)):
+            self._lend_libraries(folder)
         return None
+
+    def _lend_libraries(self, folder: str) -> None:
+        """A `bin` with a compiled program in it belongs to an installation, though the table may not know it."""
+        top, name = os.path.split(folder)
+        if name == "bin" and self._may_show(top) and top != f"{self.home}/.local":
+            for part in (f"{top}/{part}" for part in _PARTS.split() if not part.endswith("bin")):
+                if os.path.isdir(part) and not os.path.islink(part) and not self._obstacle(part):
+                    self._show(part, OTHER)
+            self._examine(top)
 
     def _lend_program(self, way: Way) -> str | None:
         """What a link on the PATH leads to. Gives why not, if it cannot be."""
@@ -243,22 +255,28 @@ class Lender:
                 if why := self._obstacle(home):
                     return why
                 self._show(way.end, OTHER)
+                if is_program(way.end):
+                    self._lend_libraries(home)
         self.lent.links |= way.links
         return None
 
-    def _lend_named(self, way: Way) -> None:
-        """What a variable such as JAVA_HOME or CC names."""
-        if not os.path.isdir(way.end):
-            self._lend_program(way)
-        elif self._is_shown(way.end) or self._lend_install(way.end):
+    def _lend_named(self, variable: str, way: Way) -> None:
+        """What a variable such as JAVA_HOME or CC names. If that cannot be lent, the variable stays out too."""
+        if copy := self._copy_of(way.end):
+            self.lent.variables[variable] = copy
+        elif os.path.isdir(way.end) and (self._is_shown(way.end) or self._lend_install(way.end)):
             self.lent.links |= way.links
+        elif os.path.isdir(way.end) or self._lend_program(way):
+            del self.lent.variables[variable]
+            self.lent.withheld[f"${variable}"] = f"{way.end} is no known installation, or is part of a project"
 
-    def _obstacle(self, folder: str) -> str | None:
+    def _obstacle(self, folder: str, levels: int | None = None) -> str | None:
+        """Why a folder may not be lent. `levels` is how far up a project's files count."""
         if not self._may_show(folder):
             return "that is your home, or holds it" if is_under(self.home, folder) else "that holds stored runs"
         if top := self._repository(folder):
             return f"that is part of the project in {top}"
-        for top in (above for above in upwards(folder) if not is_under(self.home, above)):
+        for top in (above for above in [*upwards(folder)][:levels] if not is_under(self.home, above)):
             if any(map(_pattern(_MANIFESTS).match, names_in(top))):
                 return f"that is part of the project in {top}"
         return None
@@ -285,7 +303,7 @@ class Lender:
             parts = _pattern(" ".join([_PARTS, *(row.parts for row in rows)]))
             if top != folder and not parts.match(folder.removeprefix(f"{top}/").partition("/")[0]):
                 continue
-            if not rows[0].is_checkout and self._may_show(top) and self._obstacle(top):
+            if not rows[0].is_checkout and self._may_show(top) and self._obstacle(top, levels=1):
                 return False
             self._show_install(top, rows, parts)
             return self._is_shown(folder) or top == folder

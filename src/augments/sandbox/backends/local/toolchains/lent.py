@@ -7,7 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from augments.sandbox.backends.local.policy import is_under
 from augments.sandbox.session.health import Check
+
+OTHER = "other programs"
+"""Stands for the toolchain of what the table does not know."""
 
 
 class Wanted(NamedTuple):
@@ -61,9 +65,15 @@ class Lent:
             if path not in unusable:
                 lines[name].append(f"{path} (cache)")
         for name, paths in lines.items():
-            yield Check(f"lent: {name}", True, "\n".join(_by_folder(paths)), required=False)
+            advice = ["(if one needs more of its files, list them in sandbox.read_paths)"] if name == OTHER else []
+            yield Check(f"lent: {name}", True, "\n".join([*_by_folder(paths), *advice]), required=False)
         if files := sorted(file.actual for file in self.settings):
-            yield Check("lent: settings", True, "\n".join([*files, "(each without credentials)"]), required=False)
+            yield Check(
+                "lent: settings",
+                True,
+                "\n".join([*files, "(each with only the keys that are known to hold no credential)"]),
+                required=False,
+            )
         for path in unusable:
             yield Check("not lent", False, f"{path}: it takes an overlay, so it starts empty", required=False)
         for path, why in self.withheld.items():
@@ -75,6 +85,9 @@ class Lent:
             return "`sandbox.toolchains: true` brings it in"
         folders = dict.fromkeys(os.path.dirname(path) for path in (program, os.path.realpath(program)))
         why = self.withheld.get(program) or self.withheld.get(os.path.dirname(program))
+        home = os.path.realpath(os.path.expanduser("~"))
+        if any(is_under(home, os.path.realpath(folder)) for folder in folders):
+            return "your home is never lent, so move it to a folder of its own on the PATH, such as ~/bin"
         advice = f"`sandbox.read_paths: [{', '.join(f for f in folders if not f.startswith('/usr/'))}]` brings it in"
         return f"it is not lent, since {why}; {advice}" if why else advice
 

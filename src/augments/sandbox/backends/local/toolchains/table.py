@@ -42,6 +42,7 @@ class Toolchain:
     """Files that are written anew inside, from what the filter keeps."""
     version_files: str = ""
     """Files that choose a version for the folders below them."""
+    version_filter: Filter = str
     variables: str = ""
     """Passed on from the host, without the credentials in URLs."""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -64,6 +65,7 @@ _NPMRC = lines(r"(@[\w.-]+:)?registry|node-linker|shamefully-hoist|legacy-peer-d
 _PIP = ini(r"(extra-)?index-url|trusted-host")
 _UV = toml(r"(pip\.)?(extra-)?index-url|index\.(name|url|default|explicit)|index-strategy|python-preference")
 _CARGO = toml(r"source|registries\.[^.]+\.(index|protocol)|registry\.default|alias|profile|target|build\.rustflags")
+_MISE = toml(r"tools|alias|settings\.idiomatic_version\w+")
 _CONDA = yaml(r"(default_|custom_)?channels|channel_(alias|priority)")
 
 STAND_INS: Mapping[str, tuple[Filter, str]] = {
@@ -164,7 +166,7 @@ TOOLCHAINS = (
         parts="pyvenv.cfg",
         caches="$PIP_CACHE_DIR $XDG_CACHE_HOME/pypoetry/artifacts $XDG_CACHE_HOME/pypoetry/cache",
         settings=dict.fromkeys(["/etc/pip.conf", "~/.pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf"], _PIP),
-        variables="PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST",
+        variables="VIRTUAL_ENV PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST",
         clients=(
             Client(
                 "python3",
@@ -178,7 +180,7 @@ TOOLCHAINS = (
         "uv",
         places={"UV_CACHE_DIR": "$XDG_CACHE_HOME/uv", "UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python"},
         installs="$UV_PYTHON_INSTALL_DIR/* $XDG_DATA_HOME/uv/tools/*",
-        caches="$UV_CACHE_DIR",
+        caches="$UV_CACHE_DIR $XDG_DATA_HOME/uv/tools",  # uvx takes a lock among the tools
         settings=dict.fromkeys(["/etc/uv/uv.toml", "$XDG_CONFIG_HOME/uv/uv.toml"], _UV),
         variables="UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY UV_PYTHON",
         environment={"UV_LINK_MODE": "copy"},
@@ -254,14 +256,16 @@ TOOLCHAINS = (
         "mise",
         places={"MISE_DATA_DIR": "$XDG_DATA_HOME/mise"},
         installs="$MISE_DATA_DIR/installs/*/* $MISE_DATA_DIR/plugins/* $MISE_DATA_DIR/shims",
-        settings={"$XDG_CONFIG_HOME/mise/config.toml": toml(r"tools|alias|settings\.idiomatic_version\w+")},
+        settings={"$XDG_CONFIG_HOME/mise/config.toml": _MISE},
+        version_files="mise.toml .mise.toml mise.local.toml .mise.local.toml mise/config.toml .config/mise.toml",
+        version_filter=_MISE,
         environment={"MISE_TRUSTED_CONFIG_PATHS": "/", "MISE_OFFLINE": "1"},
     ),
     Toolchain(
         "asdf",
         places={"ASDF_DATA_DIR": "~/.asdf"},
         installs="$ASDF_DATA_DIR/installs/*/* $ASDF_DATA_DIR/plugins/* $ASDF_DATA_DIR/shims $ASDF_DATA_DIR/bin"
-        " $ASDF_DATA_DIR/lib ~/.asdfrc",
+        " $ASDF_DATA_DIR/lib $ASDF_DATA_DIR/defaults $ASDF_DATA_DIR/version.txt ~/.asdfrc",
         secrets=".git/config",
         version_files=".tool-versions",
         variables="ASDF_*_VERSION",
