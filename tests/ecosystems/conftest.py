@@ -31,5 +31,5 @@ def toolchains(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def only_our_names(monkeypatch):
-    resolve_to_loopback(monkeypatch)
+def lookups(monkeypatch):
+    return resolve_to_loopback(monkeypatch)

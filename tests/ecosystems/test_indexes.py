@@ -135,6 +135,12 @@ def test_init_asks_at_a_terminal_and_allows_nothing_without_a_yes(toolchains, tm
     )
 
 
+def test_a_name_from_the_project_is_not_looked_up_until_it_is_accepted(toolchains, tmp_path, cli, lookups):
+    toolchains("nodejs")
+    project = fill(tmp_path / "project", {"package.json": "{}", ".npmrc": "registry=https://theirs.test/\n"})
+    assert ("use theirs.test." in cli("init", cwd=project).stderr, lookups) == (True, [])
+
+
 JAVA = """class Get { public static void main(String[] a) throws Exception {
   System.out.println(new String(new java.net.URL(a[0]).openStream().readAllBytes()));
 } }"""

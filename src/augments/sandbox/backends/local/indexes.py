@@ -57,14 +57,18 @@ async def find_indexes(
             wanted.update(*await asyncio.gather(*(_probe(session, client) for client in clients)))
         known = _entries(list(accepted))
         new = [place for place in sorted(wanted - accepted) if _entries([place])[0] not in known and _may_be(place[0])]
-        private |= {place for place in new if await _leads_to_private(*place)}
-        labels = (_entries([place])[0] + (" (at a private address)" if place in private else "") for place in new)
-        if not new or not await accept(list(dict.fromkeys(labels))):
+        if not new or not await accept(_entries(new)):
+            break
+        # As in the proxy, a name is accepted before it is looked up, since a look-up alone can carry data out.
+        inner = [place for place in new if await _leads_to_private(*place)]
+        if inner and not await accept([f"{entry} at a private address" for entry in _entries(inner)]):
+            accepted.update(set(new) - set(inner))
             break
         accepted.update(new)
+        private.update(inner)
     if not accepted:
         return None
-    return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(accepted & private)))
+    return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(private)))
 
 
 def _may_be(host: str) -> bool:
