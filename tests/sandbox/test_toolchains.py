@@ -240,6 +240,18 @@ async def test_a_tools_folder_may_be_anywhere(home, tmp_path, on_path, monkeypat
     assert await said(use, runner=runner) == "crate\n"
 
 
+@pytest.mark.parametrize("target", ["~/.m2/repository", "~/go/pkg/mod/cache/vcs", "$CARGO_HOME"])
+async def test_the_disk_limit_counts_what_commands_write_and_not_what_is_lent(home, monkeypatch, target):
+    monkeypatch.setenv("CARGO_HOME", "/var/no-such-cargo-home")
+    fill(home, {".m2/repository/a": "", ".pyenv/versions/a": "", "go/pkg/mod/cache/vcs/a": SECRET})
+    async with LocalSandbox(limits={"disk": "8m"}).open() as session:
+        assert (await session.exec(f"grep -rs {SECRET} /sandbox/")).stdout == ""
+        fill(home, {".pyenv/versions/new": bytes(16 << 20), ".m2/repository/new": bytes(16 << 20)})
+        assert (await session.exec("sleep 0.3")).exit_code == 0
+        result = await session.exec(f"for n in 1 2 3 4; do head -c 4M /dev/zero > {target}/$n; done; sleep 20")
+        assert result.out_of_disk
+
+
 async def test_more_caches_can_be_named(home):
     before = contents(fill(home, {".cache/go-build/a": "built\n"}))
     assert await said("cat ~/.cache/go-build/a 2>&-") == ""

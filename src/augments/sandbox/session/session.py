@@ -99,8 +99,9 @@ class SandboxSession(Files):
             self._read_only = read_only
             self.environment = _QUIET | self._site.environment | self.manifest.environment
             home, temporary = map(self._site.environment.get, ("HOME", "TMPDIR"))
-            writable = [self.scratch, self.root, *filter(None, (home, temporary))]
-            places = {"writable": writable, "cwd": self.cwd, "home": home, "temporary": temporary}
+            private, lent = self._site._disk_use()
+            places: dict[str, Any] = {"writable": [self.scratch, self.root, *private], "lent": lent}
+            places |= {"cwd": self.cwd, "home": home, "temporary": temporary}
             hello = await channel.ask("hello", patience=60, disk=self.limits.disk, **places)
             self.user, self.shell, self.python = (str(hello.get(key)) for key in ("user", "shell", "python"))
             self._pty = hello.get("pty") is True

@@ -131,6 +131,10 @@ class Site(ABC):
     async def _filled(self) -> None:  # noqa: B027
         """Called once the workspace has its files, before any command."""
 
+    def _disk_use(self) -> tuple[list[str], list[str]]:
+        """The folders besides the workspace that the disk limit covers, and those within them that it does not."""
+        return [self.files, *filter(None, map(self.environment.get, ("HOME", "TMPDIR")))], []
+
     def _setting_for(self, program: str) -> str:
         """What would bring in a program that the host has at this path."""
         return "install it in the sandbox's image (`sandbox.image`)"

@@ -113,8 +113,8 @@ class Commands:
     def __init__(self) -> None:
         self._reaper = Reaper()
 
-    def watch_disk(self, folders: list[str], limit: int | None) -> None:
-        self._disk = DiskWatch(folders, limit)
+    def watch_disk(self, folders: list[str], lent: list[str], limit: int | None) -> None:
+        self._disk = DiskWatch(folders, lent, limit)
 
     def run(
         self,

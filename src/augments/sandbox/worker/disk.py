@@ -22,8 +22,9 @@ _FASTEST = 4 << 30
 class DiskWatch:
     """Past the limit, all commands are ended whenever the files grow. Half as far again, the worker exits."""
 
-    def __init__(self, folders: list[str], limit: int | None) -> None:
-        self._folders = folders
+    def __init__(self, folders: list[str], lent: list[str], limit: int | None) -> None:
+        """`lent` are the host's own folders within `folders`. They are large, and no command fills them."""
+        self._folders, self._passed_over = list(dict.fromkeys(folders)), {*folders, *lent}
         # A checkpoint may take as much again, and some must be left for others.
         self._limit = limit or self._free() // 3
         self._since = 0.0
@@ -77,8 +78,9 @@ class DiskWatch:
         while pending:
             folder = pending.pop()
             for name, found in _entries(folder):
-                yield found
-                pending += [f"{folder}/{name}"] if stat.S_ISDIR(found.st_mode) else []
+                if (path := f"{folder}/{name}") not in self._passed_over:
+                    yield found
+                    pending += [path] if stat.S_ISDIR(found.st_mode) else []
         for pid in Tree().members():  # a file that was deleted takes room for as long as it is open
             yield from (found for _, found in _entries(f"/proc/{pid}/fd", follow=True) if found.st_nlink == 0)
 

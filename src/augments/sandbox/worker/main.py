@@ -51,9 +51,9 @@ class _Views:
 
 
 def _hello(
-    commands: Commands, views: _Views, call: Call, writable: list[str], disk: int | None, **places: Any
+    commands: Commands, views: _Views, call: Call, writable: list[str], lent: list[str], disk: int | None, **places: Any
 ) -> dict[str, Any]:
-    commands.watch_disk(writable, disk)
+    commands.watch_disk(writable, lent, disk)
     views.locate_commands(**places)
     user, terminals = str(os.getuid()), False
     with suppress(KeyError):

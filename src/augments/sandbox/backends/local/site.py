@@ -77,6 +77,9 @@ class LocalSite(Site):
     def memory_kills(self) -> int:
         return cgroups.memory_kills(self._cgroups.get("memory"))
 
+    def _disk_use(self) -> tuple[list[str], list[str]]:
+        return self.view.disk_use()
+
     def _setting_for(self, program: str) -> str:
         return self.lending.setting_for(program)
 
@@ -136,7 +139,7 @@ class LocalSite(Site):
             if copy.unreadable:
                 self.notices += (f"{path} came without {counted(len(copy.unreadable), 'path')} that you may not read",)
             return self._workspace / path
-        layers = self._folder / f"layers-{len(self._overlays)}"
+        layers = self._folder / "layers" / str(len(self._overlays))
         self._overlays.append(Bind(str(source), self._inside(path), True, str(layers)))
         self.notices += (
             f"{path} is over {dependencies.MAX_COPIED >> 30} GiB, so it is lent and not copied: commands can empty "

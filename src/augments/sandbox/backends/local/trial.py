@@ -140,8 +140,13 @@ def _with_overlay(runner: Runner, binds: list[Bind], program: str, *arguments: s
         rewrite = "import os; os.rmdir('/trial/folder'); os.mkdir('/trial/folder'); open('/trial/new', 'wb')\n"
         said = None
         with suppress(SandboxUnavailableError, subprocess.TimeoutExpired):
-            said = _run(runner, [*binds, Bind(f"{name}/lower", "/trial", True, name)], rewrite + program, *arguments)
-        _overlays[_overlay_key(runner)] = Path(name, "upper/new").exists()
+            said = _run(
+                runner,
+                [*binds, Bind(f"{name}/lower", "/trial", True, f"{name}/layers/0")],
+                rewrite + program,
+                *arguments,
+            )
+        _overlays[_overlay_key(runner)] = Path(name, "layers/0/upper/new").exists()
         return said
     return None
 

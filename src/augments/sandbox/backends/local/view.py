@@ -15,7 +15,7 @@ from augments.sandbox.backends.local.trial import can_overlay
 from augments.sandbox.backends.mounts import Bind
 
 RESERVED = ("/proc", "/dev", "/sandbox")
-_HOME, _FILES = "/sandbox/home", "/sandbox/files"
+_HOME, _FILES, _WRITTEN = "/sandbox/home", "/sandbox/files", "/sandbox/written"
 
 
 class View:
@@ -42,12 +42,23 @@ class View:
         self.unusable = [cache for cache in lent.caches if not self._add_cache(cache, offline)]
         """The caches that start empty, for want of an overlay."""
         self._cover_secrets()
+        if any(bind.layers for bind in self._binds.values()):
+            (folder / "written").mkdir(exist_ok=True)
+            self._binds[_WRITTEN] = Bind(str(folder / "written"), _WRITTEN)
         self._write_settings()
         self._make_links()
 
     @property
     def binds(self) -> list[Bind]:
         return list(self._binds.values())
+
+    def disk_use(self) -> tuple[list[str], list[str]]:
+        """The folders in which to look for what commands wrote, and those within them that are the host's.
+
+        What goes to a cache is found in its upper layer, so that no search has to go through the whole cache.
+        """
+        own = {*self._private, *(self._binds.keys() & {_WRITTEN})}
+        return sorted(own), sorted(self._binds.keys() - own)
 
     def shows(self, path: str) -> bool:
         """Whether the sandbox has the host's own file at this path, which has no links in it."""
@@ -101,7 +112,7 @@ class View:
         if self._in_workspace(cache):
             return False
         if os.stat(cache).st_uid == os.geteuid() and can_overlay(self._runner):
-            layers = str(self._folder / f"cache-{next(self._numbers)}")
+            layers = str(self._folder / "written" / str(next(self._numbers)))
             self._binds[cache] = Bind(cache, cache, True, layers, optional=True)
         elif offline and cache in self._lent.read_only_caches:  # with a network, it would keep downloads out
             self._binds[cache] = Bind(cache, cache)
@@ -116,11 +127,13 @@ class View:
         for path, text in sorted(secrets.items()):
             if secrets.keys().isdisjoint(upwards(os.path.dirname(path))):
                 holder = self._holder(path)
-                self._binds[path] = Bind(self._stand_in(text), path, bool(holder and holder.writable))
+                writable = bool(holder and holder.writable)
+                self._binds[path] = Bind(self._stand_in(text, "written" if writable else "etc"), path, writable)
 
-    def _stand_in(self, text: str | None) -> str:
+    def _stand_in(self, text: str | None, folder: str = "etc") -> str:
         """A new file, or for None a folder."""
-        path = self._folder / "etc" / f"stand-in-{next(self._numbers)}"
+        (self._folder / folder).mkdir(exist_ok=True)
+        path = self._folder / folder / f"stand-in-{next(self._numbers)}"
         path.mkdir() if text is None else path.write_text(text, "utf-8")
         return str(path)
 

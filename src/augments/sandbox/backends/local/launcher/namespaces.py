@@ -46,8 +46,12 @@ def _only_bubblewrap_may_mount() -> bool:
 
 
 def _layers(folder: str) -> tuple[str, str, str]:
-    """The upper folder, a work folder and a mount point. A volatile overlay's work folder serves only once."""
-    upper, work, merged = f"{folder}/upper", f"{folder}/work-{os.urandom(4).hex()}", f"{folder}/merged"
+    """The upper folder, a work folder and a mount point. A volatile overlay's work folder serves only once.
+
+    The sandbox may see the folder that holds `folder`, and no secret is covered at the mount point. So that
+    lies outside.
+    """
+    upper, work, merged = f"{folder}/upper", f"{folder}/work-{os.urandom(4).hex()}", ".".join(os.path.split(folder))
     for path in (upper, work, merged):
         os.makedirs(path, exist_ok=True)
     return upper, work, merged
