@@ -62,6 +62,11 @@ def cli():
     return run
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("AUGMENTS_NO_SKIP"):
+        pytest.skip("it is slow: set AUGMENTS_NO_SKIP, as CI does")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

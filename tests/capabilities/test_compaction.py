@@ -44,6 +44,7 @@ def test_the_policy_follows_what_is_known():
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.slow
 async def test_300_turns_fit_a_server_that_takes_8000_tokens(server, api):
     rng = random.Random(1)
 

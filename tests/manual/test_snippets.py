@@ -85,6 +85,7 @@ def test_each_command_line_parses():
     assert len(lines) > 30 and {name for name, _ in mentions} == set(cli.commands)
 
 
+@pytest.mark.slow
 def test_the_first_agent_page_fixes_the_project(project, model):
     script = re.sub(r"(?m)^pip .*", "", "".join(blocks("first-agent", "sh")))
     prelude = f'augments() {{ {shlex.quote(sys.executable)} -m augments "$@"; }}\n'

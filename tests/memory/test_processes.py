@@ -49,6 +49,7 @@ def waiting(store, program, names):
         yield children
 
 
+@pytest.mark.slow
 async def test_eight_processes_make_one_store_and_lose_nothing(store):
     names = [f"writer{n}" for n in range(8)]
     with waiting(store, WRITER, names) as children:

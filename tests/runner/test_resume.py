@@ -38,6 +38,7 @@ def cut_after(run, kind, number=-1):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_kill_9_loses_nothing(seed, tmp_path):
     kill_once = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/crashes.py"))["kill_once"]
     assert kill_once(tmp_path, random.Random(seed)) != "run_finished"

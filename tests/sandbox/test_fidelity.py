@@ -88,6 +88,7 @@ async def test_make_rebuilds_only_what_was_edited_and_no_other_ignored_file_come
 
 
 @pytest.mark.parametrize(("then", "printed"), [("rm -r build; sed -i s/2/3/ b.c", 3), ("git checkout b.c", 1)])
+@pytest.mark.slow
 async def test_a_resumed_run_never_takes_a_stale_output_for_a_fresh_one(built, then, printed):
     commit(built, {f"many/{number}": "" for number in range(1500)})  # so that the first are settled by the last
     turns = [shell(f"sed -i s/1/2/ b.c; make; {then}"), say(), shell("make; ./app; echo is $?")]

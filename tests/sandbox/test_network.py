@@ -134,6 +134,7 @@ async def test_only_allowed_hosts_are_reached_or_even_looked_up(site, full_runne
 
 
 @pytest.mark.parametrize("posing", [False, True])
+@pytest.mark.slow
 async def test_large_and_many_requests_keep_their_bytes(site, posing):
     credentials = [handle("site.test:*")] * posing
     async with opened(["site.test:*", "127.0.0.1"], credentials=credentials) as session:

@@ -31,24 +31,17 @@ def closed_ways():
                 yield f"{folder}:{needed.relative_to(folder).parts[0]}"
 
 
-def in_ci(file):
-    slow = pytest.mark.skipif(
-        "AUGMENTS_NO_SKIP" not in os.environ, reason="it is slow: set AUGMENTS_NO_SKIP, as CI does"
-    )
-    return pytest.param(file, marks=slow)
-
-
 if os.geteuid() == 0:
-    SLOW = ["test_commands.py", "test_projects.py", "test_fidelity.py", "test_toolchains.py"]
 
-    @pytest.mark.parametrize("file", ["test_confinement.py", *map(in_ci, SLOW)])
-    def test_an_ordinary_user_passes_them_too(file):
+    @pytest.mark.slow
+    @pytest.mark.parametrize("name", ["confinement", "commands", "projects", "fidelity", "toolchains"])
+    def test_an_ordinary_user_passes_them_too(name):
         with tempfile.TemporaryDirectory(dir="/tmp") as home, tempfile.TemporaryDirectory(dir="/tmp") as held:
             os.chown(home, USER, USER)
             variables = {"HOME": home, "TMPDIR": home, "HELD": held, "USER": str(USER), "PYTHON": sys.executable}
             done = subprocess.run(
                 ["unshare", "--mount", "sh", "-ec", OPEN_UP, "sh", *closed_ways()],
-                env=os.environ | variables | {"TESTS": str(HERE / file)},
+                env=os.environ | variables | {"TESTS": str(HERE / f"test_{name}.py")},
                 capture_output=True,
                 text=True,
             )

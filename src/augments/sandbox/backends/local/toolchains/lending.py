@@ -291,7 +291,9 @@ class Lender:
     def _rows_of(self, folder: str) -> list[Toolchain]:
         """The toolchains that a folder is an installation of. One that holds others, as conda does, is first."""
         if folder not in self._installs:
-            marked = (row for row in TOOLCHAINS if any(_matches(folder, mark) for mark in row.marks.split()))
+            names = set(names_in(folder))
+            likely = ((row, mark) for row in TOOLCHAINS for mark in row.marks.split() if mark.split("/")[0] in names)
+            marked = {row.name: row for row, mark in likely if _matches(folder, mark)}.values()
             self._installs[folder] = sorted(marked, key=lambda row: (not row.is_checkout, -len(row.parts)))
         return self._installs[folder]
 

@@ -27,7 +27,7 @@ class Toolchain:
     installs: str = ""
     """Shown read-only. A path that ends in `/*` holds installations, which are searched for secrets."""
     marks: str = ""
-    """Globs that tell an installation of it, wherever the PATH leads to one."""
+    """Globs that tell an installation of it, wherever the PATH leads to one. Each starts with a plain name."""
     parts: str = ""
     """What such an installation needs besides the usual `bin`, `lib` and so on."""
     caches: str = ""
