@@ -63,8 +63,8 @@ def cli():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("AUGMENTS_NO_SKIP"):
-        pytest.skip("it is slow: set AUGMENTS_NO_SKIP, as CI does")
+    if item.get_closest_marker("slow") and not os.environ.get("AUGMENTS_SLOW"):
+        pytest.skip("it is slow: set AUGMENTS_SLOW, as CI does")
 
 
 @pytest.hookimpl(wrapper=True)
