@@ -6,10 +6,10 @@ import subprocess
 import sys
 import time
 
-PRELUDE = """
-import asyncio, itertools, sys
 import pytest
 
+PRELUDE = """
+import asyncio, itertools, sys
 from augments.memory.store import MEMORY_STORES
 store = MEMORY_STORES.members()[sys.argv[1]].model_validate_json(sys.argv[2])
 if store.type == "postgres":
