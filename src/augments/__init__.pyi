@@ -83,7 +83,8 @@ from .sandbox.session.process import ExecResult, Process
 from .sandbox.session.sandbox import Sandbox
 from .sandbox.session.session import SandboxSession
 from .sandbox.session.site import Enforcement, Limits
-from .sandbox.workspace.changes import Applied, Change, Changes
+from .sandbox.workspace.applying.operations import Applied
+from .sandbox.workspace.changes import Change, Changes
 from .sandbox.workspace.manifest import Dir, File, GitRepo, LocalDir, LocalFile, Manifest, Mount
 from .sandbox.workspace.store import Snapshot
 

@@ -14,6 +14,8 @@ from support.folders import contents, fill, git, repository
 from support.processes import AUGMENTS, augments, nap, running, wait_until
 from support.servers import Reply, calling
 
+from augments.runner.log import RunLog
+
 EXAMPLE = Path(__file__).parents[2] / "examples/sandbox/fix_bug"
 
 
@@ -192,7 +194,9 @@ def test_ctrl_c_cleans_up_and_keeps_the_changes(cli, state):
 def test_exec_passes_streams_and_the_exit_code(project):
     command = ["exec", "--runner", RUNNER, "--workspace", "."]
     ran = augments(*command, "--", "sh", "-c", "cat a.txt -; rm a.txt; echo bad >&2; exit 7", stdin="in")
-    assert (ran.returncode, ran.stdout, ran.stderr, (project / "a.txt").exists()) == (7, "one\nin", "bad\n", True)
+    run_id = RunLog.find("last").run_id
+    said = f"bad\n1 file changed\nReview: augments diff {run_id}\nApply:  augments apply {run_id}\n"
+    assert (ran.returncode, ran.stdout, ran.stderr, (project / "a.txt").exists()) == (7, "one\nin", said, True)
     assert augments(*command, "--timeout", "0.2", "--", "sleep", "600").returncode == 124
     assert augments(*command, "--mode", "danger-full-access", "--", "sh", "-c", "kill -9 $PPID").returncode == 125
 

@@ -12,6 +12,7 @@ from augments.cli import application
 
 EXAMPLES = Path(__file__).parents[2] / "examples/sandbox"
 PRINTED = {
+    "apply_and_undo": "wrote ('README.md',) and undo took back ('README.md',)\nyour tweak is kept: retries = 5",
     "best_of_forks": "+print(100 * 101 // 2)",
     "cluster_triage": "I read the deployments",
     "issue_to_pull_request": "The pull request is open.",

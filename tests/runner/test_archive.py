@@ -1,5 +1,6 @@
 """What is stored: freeing it, running out of room for it, and opening what earlier releases wrote."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.agents import agent, say, shell
-from support.folders import contents
+from support.folders import contents, fill
 from support.processes import AUGMENTS
 
 from augments import EncryptedFileCredentialStore, File, LocalSandbox, Manifest, Runner
@@ -75,6 +76,22 @@ async def test_a_run_of_format_1_is_read_resumed_and_forked(state, tmp_path):
     result = await Runner.resume(row["run_id"], approve=True)
     result.changes.apply(to=tmp_path)
     assert (result.final_output, contents(tmp_path)) == ("Counted.", {"count": "1\n2\n3\n", "link": Path("count")})
+
+
+def test_a_receipt_of_format_1_is_the_merge_base_and_can_be_undone(state, tmp_path, monkeypatch, cli):
+    """The first release ran this in a folder with `a`, `gone` and `kept`, and applied its first two turns."""
+    shutil.copytree(FORMAT_1.with_name("format-1-applied"), state, dirs_exist_ok=True)
+    for file in state.glob("runs/*/*"):  # of the same length, since the log counts the checkpoints' bytes
+        file.write_bytes(file.read_bytes().replace(b"/tmp/project-1", b"/proc/self/cwd"))
+    monkeypatch.chdir(fill(tmp_path, {"a": "agent\n2\n3\n4\n5\n", "added": "new\n", "kept": "kept\n"}))
+    assert json.loads(cli("runs", "--json").stdout)["runs"][0]["applied"] == "partly"
+    assert cli("undo", "--dry-run").stderr.endswith("modified a\ndeleted added\nadded gone\nwould take back 3 files\n")
+    assert cli("doctor", "--store").returncode == 0
+    fork = cli("rewind", "last", "--turn", 0).stdout.strip()
+    assert cli("apply", fork, "--dry-run").stderr.endswith("would apply 3 files\n")
+    (fill(tmp_path, {"a": "tweaked\n2\n3\n4\n5\n"}) / "added").unlink()
+    assert cli("apply", RunLog.find(fork).start["parent"]).stdout == "modified a\nadded later\n"
+    assert contents(tmp_path) == {"a": "tweaked\n2\n3\n4\nlater\n", "kept": "kept\n", "later": "later\n"}
 
 
 def test_a_credential_file_of_format_1_opens():

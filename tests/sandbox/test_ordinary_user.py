@@ -10,6 +10,8 @@ import pytest
 
 HERE = Path(__file__).parent
 USER = 54321
+FILES = [HERE / f"test_{name}.py" for name in ("confinement", "commands", "projects", "fidelity", "toolchains")]
+FILES += [HERE.parent / "applying/test_follow_up.py"]
 
 # In a mount namespace of its own, a closed folder on the way to Python or to the project gives way to an open one.
 OPEN_UP = """
@@ -34,14 +36,14 @@ def closed_ways():
 if os.geteuid() == 0:
 
     @pytest.mark.slow
-    @pytest.mark.parametrize("name", ["confinement", "commands", "projects", "fidelity", "toolchains"])
-    def test_an_ordinary_user_passes_them_too(name):
+    @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+    def test_an_ordinary_user_passes_them_too(file):
         with tempfile.TemporaryDirectory(dir="/tmp") as home, tempfile.TemporaryDirectory(dir="/tmp") as held:
             os.chown(home, USER, USER)
             variables = {"HOME": home, "TMPDIR": home, "HELD": held, "USER": str(USER), "PYTHON": sys.executable}
             done = subprocess.run(
                 ["unshare", "--mount", "sh", "-ec", OPEN_UP, "sh", *closed_ways()],
-                env=os.environ | variables | {"TESTS": str(HERE / f"test_{name}.py")},
+                env=os.environ | variables | {"TESTS": str(file)},
                 capture_output=True,
                 text=True,
             )

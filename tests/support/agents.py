@@ -1,8 +1,9 @@
 """Short ways to declare an agent, and to read what its run did."""
 
+import asyncio
 import os
 
-from augments import LocalSandbox, SandboxAgent
+from augments import LocalSandbox, Runner, SandboxAgent
 from augments.runner.log import RunLog
 
 RUNNER = os.environ.get("AUGMENTS_TEST_RUNNER", "auto")
@@ -36,3 +37,14 @@ def logged(run, kind=None):
 
 def kinds(changes):
     return {change.path: change.kind for change in changes}
+
+
+def run_on(project, *scripts, **workspace):
+    """A run that has carried out the first shell script on a copy of a folder. Each `follow_up` does the next."""
+    turns = [turn for script in scripts for turn in (shell(f"set -e; {script}; echo ok"), say(expect="ok"))]
+    workspace = {"entries": {".": {"type": "local_dir", "path": project}}, **workspace}
+    return Runner.run_sync(agent(*turns, workspace=workspace), "the task")
+
+
+def follow_up(run):
+    return asyncio.run(Runner.resume(run.run_id, "more"))

@@ -1,5 +1,7 @@
 """Look for processes on the host, and run the command line."""
 
+import os
+import pty
 import secrets
 import subprocess
 import sys
@@ -34,3 +36,17 @@ def wait_until(condition):
 def augments(*arguments, stdin="", **options):
     command = [*AUGMENTS, *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120, **options)
+
+
+def at_terminal(*arguments, typed):
+    """Run a command with a terminal for all its streams. Give its exit code and what it showed."""
+    ours, theirs = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen([*AUGMENTS, *map(str, arguments)], env=os.environ | {"TERM": "dumb"}, **streams) as process:
+        os.close(theirs)
+        os.write(ours, typed.encode() + b"\x04")
+        shown = b""
+        with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+            while piece := terminal.read(65536):
+                shown += piece
+    return process.returncode, shown.decode().replace("\r\n", "\n")

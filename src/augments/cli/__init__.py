@@ -9,21 +9,27 @@ from importlib import import_module
 import typer
 
 from augments.cli.garbage import seldom_collected
-from augments.cli.terminal import exit_code, report
+from augments.cli.terminal import exit_code, one_line, report, warn
 from augments.core.errors import AugmentsError
+from augments.core.home import APPLYING, state_root
 
 _COMMANDS = (
-    *("init", "run", "chat", "batch", "diff", "apply", "resume", "rewind", "runs", "show"),
+    *("init", "run", "chat", "batch", "diff", "apply", "undo", "resume", "rewind", "runs", "show"),
     *("exec", "mcp", "review", "validate", "schema", "doctor", "gc", "memory", "secret"),
 )
 
 
-def _version(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+def _before_any(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
     if version:
         from importlib.metadata import version as installed
 
         print(f"augments {installed('augments')}")
         raise typer.Exit
+    if any((state_root() / APPLYING).glob("*.*")):
+        from augments.sandbox.workspace.applying.journal import recover_all
+
+        for outcome in recover_all():
+            warn(one_line(outcome))
 
 
 def application(names: Sequence[str] = _COMMANDS) -> typer.Typer:
@@ -36,7 +42,7 @@ def application(names: Sequence[str] = _COMMANDS) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback(invoke_without_command=True)(_version)
+    app.callback(invoke_without_command=True)(_before_any)
     for name in names:
         if hasattr(module := import_module(f"{__name__}.{name}"), "app"):
             app.add_typer(module.app, name=name)
@@ -56,10 +62,16 @@ def execute(arguments: Sequence[str]) -> None:
         sys.stdout.flush()  # so that a reader who has left shows here, and not as Python exits
 
 
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(one_line(record.getMessage()))
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.getLogger("openai.agents").addHandler(logging.NullHandler())  # we report its failures ourselves
+    logging.getLogger("augments").addHandler(_Warnings(logging.WARNING))
     try:
         with seldom_collected():
             execute(sys.argv[1:])

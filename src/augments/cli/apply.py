@@ -1,18 +1,41 @@
 """augments apply"""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from augments.cli import options
-from augments.cli.changes import show_applied, show_risky, show_warnings
-from augments.cli.terminal import exit_code, interruptible, one_line, report, say, show, warn
+from augments.cli.asking import choose
+from augments.cli.changes import show_applied, show_lines, show_risky, show_warnings, show_written
+from augments.cli.terminal import (
+    FAILED,
+    can_ask,
+    exit_code,
+    interruptible,
+    one_line,
+    report,
+    say,
+    show,
+    stopping_cleanly,
+    warn,
+)
+from augments.cli.which_run import which_run
 from augments.core.errors import ApplyError, ConfigError
 from augments.core.text import counted
 
 if TYPE_CHECKING:
     from augments.runner.log import RunLog
+    from augments.sandbox.workspace.applying.choosing import Hunk
+
+_ANSWERS = {
+    "y": "apply this hunk",
+    "n": "leave it for a later apply",
+    "a": "apply it and the rest of this file",
+    "d": "leave it and the rest of this file",
+    "q": "leave it and all the rest, and apply what you have chosen",
+}
 
 
 def command(
@@ -20,39 +43,80 @@ def command(
     paths: options.Paths = None,
     to: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here, not where the files came from.")] = None,
     branch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Bring its commits as this new branch, and write no files.")
+        str | None, typer.Option(metavar="NAME", help="Make this new branch of its commits or changes; write no files.")
     ] = None,
+    dry_run: options.DryRun = False,
+    patch: Annotated[bool, typer.Option("--patch", "-p", help="Choose hunks, at a terminal.")] = False,
+    merge: options.Merge = False,
+    again: Annotated[bool, typer.Option("--again", help="Apply also what an earlier apply has brought.")] = False,
 ) -> None:
     """Put a run's changes into your folder: all of them, or after a conflict, none."""
-    from augments.runner.log import RunLog
-    from augments.sandbox.workspace.changes import has_work, with_ignored
-
+    if branch is not None and (dry_run or patch or merge or again):
+        raise ConfigError("--branch writes no files, so it does not go with --dry-run, -p, --merge or --again")
+    if branch is not None and len(paths or ()) > 1:
+        raise ConfigError("--branch brings whole commits, so a PATH can only choose one repository")
+    if patch and not can_ask():
+        raise ConfigError("-p asks about each hunk, so it needs a terminal; without one, choose files by their PATH")
+    with stopping_cleanly():
+        log = which_run(run, ask=True)
+        if branch is None:
+            _as_files(log, paths, patch, to=to, dry_run=dry_run, merge=merge, again=again)
     if branch is not None:
-        if len(paths or ()) > 1:
-            raise ConfigError("--branch brings whole commits, so a PATH can only choose one repository")
-        _as_branch(RunLog.find(run), branch, to, paths[0] if paths else None)
-        return
-    log = RunLog.find(run)
-    changes = log.changes()
-    if paths and changes.skipped and (saved := log.checkpoints().workspace()):
+        _as_branch(log, branch, to, paths[0] if paths else None)
+
+
+def _as_files(
+    log: "RunLog", paths: list[str] | None, patch: bool, *, to: Path | None, dry_run: bool, merge: bool, again: bool
+) -> None:
+    from augments.sandbox.workspace.changes import apply_hunks, has_work, with_ignored
+
+    checkpoints = log.checkpoints()
+    changes = checkpoints.changes()
+    if paths and changes.skipped and (saved := checkpoints.workspace()):
         changes = with_ignored(changes, saved.current, paths)
     if not has_work(changes):
-        say(f"the run {log.run_id} changed no files")
+        say(
+            f"no changes of run {log.run_id} are left" if checkpoints.torn else f"the run {log.run_id} changed no files"
+        )
         show_warnings(changes)
-        return
+        raise typer.Exit(FAILED if checkpoints.torn else 0)
     places = [to] if to else sorted(set(filter(None, changes.origins.values())))
     say(one_line(f"run {log.run_id}, into {', '.join(map(str, places)) or 'no folder'}"), "dim")
+    picker = _Picker() if patch else None
     try:
-        applied = changes.apply(paths or None, to=to)
+        applied = apply_hunks(changes, picker, paths or None, to=to, merge=merge, dry_run=dry_run, again=again)
     except ApplyError as error:
         report(error)
+        if any(problem.startswith("conflict") for problem in error.problems.values()) and not merge:
+            say(f"To get conflict markers in those files: augments apply {log.run_id} --merge")
         say(f"To apply other files alone, name them: augments apply {log.run_id} PATH...")
         raise typer.Exit(exit_code(error)) from None
-    kinds = {change.path: change.kind for change in changes}
-    for path in applied.paths:
-        show(f"{kinds.get(path, 'restored')} {one_line(path)}")
+    show_written(applied, dry_run)
     show_warnings(changes)
-    show_applied(applied)
+    if picker and picker.left and not applied.paths:
+        say("nothing was chosen")
+    else:
+        show_applied(applied, "would apply" if dry_run else "applied")
+    raise typer.Exit(FAILED if applied.conflicted or applied.kept else 0)
+
+
+class _Picker:
+    """Asks about each hunk, as `git add -p` does."""
+
+    def __init__(self) -> None:
+        self._path = self._answer = ""
+        self.left = False
+
+    def __call__(self, hunk: "Hunk") -> bool:
+        if self._answer != "q" and not (self._answer in ("a", "d") and hunk.path == self._path):
+            if hunk.path != self._path and not hunk.diff.startswith("diff "):
+                say(one_line(hunk.path), "bold")
+            show_lines(hunk.diff, say)
+            if hunk.conflicts:
+                say("You have changed these lines too, so this hunk needs --merge.", "yellow")
+            self._path, self._answer = hunk.path, choose(f"({hunk.number}/{hunk.count}) Apply this?", _ANSWERS)
+        self.left |= self._answer not in ("y", "a")
+        return self._answer in ("y", "a")
 
 
 def _as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None) -> None:
@@ -62,8 +126,17 @@ def _as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None
     for title in made.titles:
         show(one_line(title))
     if made.uncommitted:
-        names = ", ".join(made.uncommitted[:5]) + " and more" * (len(made.uncommitted) > 5)
-        warn(one_line(f"the branch lacks what the run left uncommitted in {names}"))
+        warn(f"the branch lacks what the run left uncommitted in {_some(made.uncommitted)}")
+    for reason in dict.fromkeys(made.left_out.values()):
+        warn(f"the branch lacks {_some([path for path, why in made.left_out.items() if why == reason])}: {reason}")
+    if made.with_yours:
+        warn(f"the commit also has what you had not committed in {_some(made.with_yours)}, since the run built on it")
+    for warning in made.warnings:
+        warn(one_line(warning))
     show_risky(made.risky)
     count = counted(len(made.titles), "commit")
     say(one_line(f"the branch {name} in {made.folder} has the {count} of run {log.run_id}"), "green")
+
+
+def _some(paths: Sequence[str]) -> str:
+    return one_line(", ".join(paths[:5]) + " and more" * (len(paths) > 5))

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from getpass import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,18 @@ def ask_for_trust(path: Path, asks: str) -> bool:
     say(f"{path} asks for:\n{asks}", "yellow")
     say("Trust it for as long as it stays the same? [y/N]")
     return sys.stdin.readline().strip().lower() in _YES
+
+
+def choose(question: str, answers: Mapping[str, str], default: str | None = None) -> str:
+    """One of the letters that `answers` explains. The end of input counts as Ctrl-C."""
+    letters = "/".join(letter.upper() if letter == default else letter for letter in answers)
+    while True:
+        console().print(f"{question} [{letters}] ", end="")
+        if not (line := sys.stdin.readline()):
+            raise KeyboardInterrupt
+        if (answer := line.strip().lower()[:1] or default) in answers:
+            return str(answer)
+        say("\n".join(f"{letter}: {meaning}" for letter, meaning in answers.items()))
 
 
 async def confirm(question: str) -> bool:

@@ -66,24 +66,33 @@ def _exit_code(result: "ExecResult") -> int:
 
 
 async def _exec(agent: "SandboxAgent", argv: list[str]) -> "ExecResult":
-    from augments.runner.log import RunLog
-    from augments.runner.run import Runner
+    from augments.runner.lifecycle import without_model
+    from augments.runner.options import Options
+    from augments.runner.state import RunState
 
-    async with Runner.bind(agent) as bound:
-        for notice in bound.session.notices:
-            warn(notice)
-        if not bound.session.enforcement.isolated:
-            warn(str(bound.session.enforcement))
-        try:
-            result = await _relay(bound.session, argv)
-            if missing := await bound.session.explain_missing(result):
-                warn(missing)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise SandboxError(f"the command could not be started: {error}") from error
-    if sys.stderr.isatty():
-        show_next_steps(RunLog.find(bound.run_id).changes(), bound.run_id)
+    state = RunState(agent)
+    try:
+        async with without_model(state, Options(command=argv)):
+            return await _run_in(state.session, argv)
+    finally:
+        if state.has_log:
+            with suppress(BrokenPipeError):
+                show_next_steps(state.checkpoints.changes(), state.run_id)
+
+
+async def _run_in(session: "SandboxSession", argv: list[str]) -> "ExecResult":
+    for notice in session.notices:
+        warn(notice)
+    if not session.enforcement.isolated:
+        warn(str(session.enforcement))
+    try:
+        result = await _relay(session, argv)
+        if missing := await session.explain_missing(result):
+            warn(missing)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise SandboxError(f"the command could not be started: {error}") from error
     return result
 
 

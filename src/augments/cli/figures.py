@@ -1,4 +1,4 @@
-"""Costs and sizes, as people read them."""
+"""Costs, sizes and tasks, as people read them."""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,11 @@ if TYPE_CHECKING:
 def cost(usage: "Usage") -> str:
     dollars = "cost unknown" if usage.cost is None else f"${usage.cost:.{4 if 0 < usage.cost < 1 else 2}f}"
     return f"{usage.total_tokens:,} tokens, {dollars}"
+
+
+def headline(agent: str, task: str) -> str:
+    """A run in a few words."""
+    return f"{agent}: {' '.join(task.split())[:50]}" if task else agent
 
 
 def size(count: float) -> str:

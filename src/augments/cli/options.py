@@ -24,6 +24,8 @@ Paths = Annotated[list[str] | None, typer.Argument(metavar="PATH", help="Only th
 Sandbox = Annotated[str | None, typer.Option(metavar="TYPE", help="local, docker or kubernetes.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Allow all that the agent file asks for.")]
 Apply = Annotated[bool, typer.Option("--apply", help="Apply the changes if the run completes.")]
+Merge = Annotated[bool, typer.Option("--merge", help="Write conflict markers where your edits conflict.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what would be written now, and write nothing.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 MODEL = {

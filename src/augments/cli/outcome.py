@@ -9,8 +9,19 @@ from augments.cli.changes import show_applied, show_diff, show_next_steps, show_
 from augments.cli.figures import cost
 from augments.cli.progress import Progress
 from augments.cli.summary import failure_summary, summary
-from augments.cli.terminal import FAILED, INTERRUPTED, WAITING, exit_code, interruptible, one_line, report, say, show
-from augments.core.errors import ApplyError, AugmentsError, ModelError, SandboxUnavailableError
+from augments.cli.terminal import (
+    FAILED,
+    INTERRUPTED,
+    WAITING,
+    exit_code,
+    interruptible,
+    one_line,
+    report,
+    say,
+    show,
+    stopping_cleanly,
+)
+from augments.core.errors import AugmentsError, ModelError, SandboxUnavailableError, WorkspaceError
 from augments.core.tools import HOST_TOOL
 from augments.runner.branches import has_commits
 from augments.runner.log import RunLog
@@ -97,8 +108,9 @@ def _apply(changes: Changes) -> int:
         say("nothing was applied, because some of these files need your review", "yellow")
         return WAITING
     try:
-        show_applied(changes.apply())
-    except ApplyError as error:
+        with stopping_cleanly():
+            show_applied(changes.apply())
+    except WorkspaceError as error:
         report(error)
         return FAILED
     return 0

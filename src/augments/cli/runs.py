@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from augments.cli import options
-from augments.cli.figures import size
+from augments.cli.figures import headline, size
 from augments.cli.terminal import say, show
 
 
@@ -19,17 +19,19 @@ def command(
     from augments.runner.log import RunLog
 
     logs = [log for log in RunLog.all() if log.file.exists()]
-    rows, total = [archive.describe(log) for log in logs[:limit]], archive.disk_in_use()
+    shared = archive.shared_files()
+    rows, total = [archive.describe(log, shared) for log in logs[:limit]], archive.disk_in_use()
     if as_json:
         print(json.dumps({"runs": rows, "count": len(logs), "bytes": total}))
         return
     if rows:
-        show(f"{'RUN':<26}{'STATUS':<12}{'TURNS':>5}{'COST':>9}{'DISK':>10}  AGENT: TASK", "bold")
+        show(f"{'RUN':<26}{'STATUS':<12}{'TURNS':>5}{'COST':>9}  {'APPLIED':<7}{'DISK':>10}  AGENT: TASK", "bold")
     for row in rows:
         cost = row.get("usage", {}).get("cost")
-        about = f"{row['agent']}: {' '.join(row['task'].split())[:50]}" if "task" in row else row["reason"]
-        figures = f"{row.get('turns', ''):>5}{'?' if cost is None else f'${cost:.2f}':>9}{size(row['bytes']):>10}"
-        show(f"{row['run_id']:<26}{row['status']:<12}{figures}  {about}")
-    show(f"{len(logs):,} in all, on {size(total)} of disk; a file that runs have in common is stored once")
+        about = headline(row["agent"], row["task"]) if "task" in row else row["reason"]
+        figures = f"{row.get('turns', ''):>5}{'?' if cost is None else f'${cost:.2f}':>9}"
+        stored = f"{row.get('applied', 'unknown') or '-':<7}{size(row['own_bytes']):>10}"
+        show(f"{row['run_id']:<26}{row['status']:<12}{figures}  {stored}  {about}")
+    show(f"{len(logs):,} in all, on {size(total)} of disk" + "; a run's DISK leaves out what it shares" * bool(shared))
     if len(logs) > limit:
         say(f"--limit {len(logs)} lists them all")

@@ -3,8 +3,10 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from functools import cache
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from augments.core.errors import AugmentsError, ConfigError, FileFormatError
@@ -62,6 +64,27 @@ def report(error: AugmentsError) -> None:
 
 def exit_code(error: AugmentsError) -> int:
     return BAD_INPUT if isinstance(error, ConfigError) else FAILED
+
+
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    """For work that blocks: TERM and HUP act as Ctrl-C does, and once one has come, it may clean up undisturbed."""
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+
+    def stop(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    earlier = {number: signal.signal(number, stop) for number in numbers if current_thread() is main_thread()}
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        say("; ".join(["interrupted", *getattr(error, "__notes__", ())]), "yellow")
+        raise SystemExit(INTERRUPTED) from None
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def interruptible(work: Callable[[], Coroutine[Any, Any, T]]) -> T:

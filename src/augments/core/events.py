@@ -54,6 +54,8 @@ class RunStarted(Event):
     input: list[Item]
     folder: str = ""
     """Where its process was."""
+    command: list[str] = []
+    """What `augments exec` ran."""
     parent: str | None = None
     """The run that this one was forked from. The events up to its `RunFinished` are copies."""
 

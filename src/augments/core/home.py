@@ -7,7 +7,11 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from augments.core.durable import make_folders, sync, write_new
 from augments.core.errors import StateError
+
+APPLYING = "applying"
+"""The folder with a journal for each apply that has not ended."""
 
 
 def state_root() -> Path:
@@ -18,8 +22,8 @@ def state_folder(name: str) -> Path:
     """A folder of the state that only the user can enter. It is made on first use."""
     root = state_root()
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (root / name).mkdir(mode=0o700, exist_ok=True)
+        make_folders(root, 0o700)
+        make_folders(root / name, 0o700)
     except OSError as error:
         raise StateError(
             f"cannot keep state in {root}: {error.strerror}; set AUGMENTS_HOME to a folder that you can write"
@@ -32,19 +36,18 @@ def identity(name: str) -> str:
     file = state_folder("identity") / name
     with suppress(FileExistsError):
         file.symlink_to(secrets.token_hex(16))  # a link is made whole or not at all
+        sync([file.parent])
     return str(file.readlink())
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600, durable: bool = False) -> None:
-    """Replace a file so that a reader, or a crash, finds either the old bytes or the new."""
+    """Replace a file so that a reader, or a crash, finds the old bytes or the new. `durable` covers a power cut."""
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
-            if durable:  # through a loss of power too
-                file.flush()
-                os.fsync(file.fileno())
+        write_new(draft, [data], mode)
+        sync([draft] * durable)
         draft.replace(path)
+        sync([path.parent] * durable)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise

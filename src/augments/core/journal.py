@@ -10,19 +10,21 @@ from typing import Annotated, Any, Union
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from augments.core.durable import sync, write_all
 from augments.core.errors import StateError
 from augments.core.events import LOG_FORMAT, LOGGED, Event
 from augments.core.home import check_format
 
 
-def append(path: Path, data: bytes) -> int:
-    """Add all of it or none, and give the new size."""
+def append(path: Path, data: bytes, durable: bool = False) -> int:
+    """Add all of it or none, and give the new size. If it is `durable`, it is on disk by then."""
     try:
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as file:
-            size, rest = file.seek(0, os.SEEK_END), memoryview(data)
+            size = file.seek(0, os.SEEK_END)
             try:
-                while rest:
-                    rest = rest[file.write(rest) :]
+                write_all(file.fileno(), [data])
+                if durable:
+                    sync([path] if size else [path, path.parent])
             except OSError:
                 with suppress(OSError):
                     file.truncate(size)
@@ -39,15 +41,17 @@ def records(path: Path, format: int, size: int | None = None, start: int = 0) ->
         with path.open("rb") as file:
             file.seek(start)
             for number, line in enumerate(file, start=1):
-                if not line.endswith(b"\n") or (size is not None and end >= size):
-                    return
                 end += len(line)
+                if not line.endswith(b"\n") or (size is not None and end > size):
+                    return
                 if not line.strip():
                     continue
                 try:
                     record = json.loads(line)
                     check_format(record["format"] if number == 1 else record.get("format", format), format, path)
                 except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+                    if isinstance(error, ValueError) and (end == size or not file.read().strip(b"\0 \r\n")):
+                        return  # a power cut can keep the end of a line and lose its middle
                     raise StateError(f"{path}:{number}: this line is damaged") from error
                 yield end, record
     except OSError as error:

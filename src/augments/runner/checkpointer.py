@@ -3,7 +3,7 @@
 import asyncio
 
 from augments.core.events import Checkpoint, Notice
-from augments.core.tasks import by_size
+from augments.core.tasks import on_thread
 from augments.runner.clones import Clones
 from augments.runner.permits import Permits
 from augments.runner.prompt import Prompt
@@ -17,7 +17,7 @@ _LEASES, _PROMPT = "", "(prompt)"
 
 
 class Checkpointer:
-    """A run without a model is not `resumable`, so only its changes are kept."""
+    """A run without a model is not `resumable`, so only its changes are kept, unless it may have commits."""
 
     def __init__(self, state: RunState, clones: Clones, permits: Permits, prompt: Prompt, *, resumable: bool) -> None:
         self._state, self._clones, self._permits, self.resumable = state, clones, permits, resumable
@@ -39,22 +39,25 @@ class Checkpointer:
             if self.resumable and self._clones.initialized:
                 states = {_LEASES: self._permits.broker.save(), **await self._clones.save_states()}
                 states |= {_PROMPT: dict(self._prompt.fixed)} if self._prompt.fixed else {}
-            size, paths = state.checkpoints.size, len(saved.current if saved else changes or ())
+            size = state.checkpoints.size
             try:
-                await by_size(paths, state.checkpoints.add, states, changes, saved)
+                if changes is not None or states != state.checkpoints.state:  # else no thread is needed
+                    await on_thread(state.checkpoints.add, states, changes, saved)
             finally:  # cancellation waits for the line, so the log must name it
                 if state.checkpoints.size > size:
                     state.emit(Checkpoint(turn=state.meter.turns, size=state.checkpoints.size))
 
     async def _capture(self) -> tuple[SavedWorkspace | None, Changes]:
-        state, saved = self._state, None
+        state, saved, history = self._state, None, self._state.session._history
         if self.resumable:
-            saved, changes, missed = await state.session._history.save(self.since)
+            saved, changes, missed = await history.save(self.since)
             for path in sorted(missed.keys() - self._missed)[:5]:
                 state.emit(Notice(text=f"{path} will not be there after a resume: {missed[path]}"))
             self._missed.update(missed)
         else:
             changes = await state.session.changes(self.since)
+            if history.refs_moved:
+                saved, changes, _ = await history.save(self.since)
         return saved, watching(changes, map(str, state.agent._files))
 
     async def restore(self) -> None:

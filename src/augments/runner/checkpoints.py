@@ -6,19 +6,23 @@ A node is a kind, a mode, a size, and a file's digest or a link's target.
 """
 
 import json
+import os
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from augments.core import journal
 from augments.core.errors import StateError
+from augments.sandbox.workspace.applying.receipts import Receipts
 from augments.sandbox.workspace.changes import Changes, changes_as_data, changes_from_data
 from augments.sandbox.workspace.saved import SavedWorkspace
-from augments.sandbox.workspace.store import Node, Tree
+from augments.sandbox.workspace.store import Node, Store, Tree, digests_in
 
 FORMAT = 1
-NAME, RECEIPTS = "checkpoints.jsonl", "applied.json"
+NAME = "checkpoints.jsonl"
+TORN = "the run's last checkpoint is damaged, so it stands at the one before"
 _ABSENT = object()
 
 
@@ -29,7 +33,9 @@ def _difference(tree: Tree, original: Tree) -> dict[str, Node | None]:
 
 class Checkpoints:
     def __init__(self, folder: Path, size: int = 0) -> None:
-        self.file, self._receipts, self.size = folder / NAME, folder / RECEIPTS, 0
+        self.file, self.size = folder / NAME, 0
+        self.torn = False
+        """Whether the log names a later checkpoint than the file has whole."""
         self._maps: dict[str, Mapping[str, Any]] = {}
         self.advance(size)
 
@@ -45,12 +51,22 @@ class Checkpoints:
             for name, keys in record.get("gone", {}).items():
                 for key in keys:
                     maps.get(name, {}).pop(key, None)
-        if self.size != size:
-            raise StateError(f"{self.file} is cut short, so the run's files cannot be had")
-        self._maps = dict(maps)
+        if not self.file.stat().st_size:
+            raise StateError(f"{self.file} is empty, so the run's files cannot be had")
+        self._maps, self.torn = dict(maps), self.size != size
+
+    def mend(self, logged: int) -> None:
+        """Get ready to add to a file of which the log names so many bytes.
+
+        A torn line becomes a blank one of the same length, so that the sizes in the log keep their meaning.
+        """
+        if self.file.exists():
+            os.truncate(self.file, self.size)
+        if self.torn:
+            journal.append(self.file, b"\n".rjust(logged - self.size), durable=True)
 
     def add(self, state: Mapping[str, Any] | None, changes: Changes | None, saved: SavedWorkspace | None) -> None:
-        """Store what is new of what is given."""
+        """Store what is new of what is given. On return it is on disk, and so are the files that it names."""
         maps: dict[str, Mapping[str, Any]] = {} if state is None else {"state": state}
         if changes is not None:
             maps["changes"] = changes_as_data(changes)
@@ -66,8 +82,9 @@ class Checkpoints:
             if keys := sorted((before or {}).keys() - now.keys()):
                 record["gone"][name] = keys
         if any(record.values()):
-            line = _encoded({"format": FORMAT, **record})
-            self.size = journal.append(self.file, line.encode() + b"\n")
+            line = _encoded({"format": FORMAT, **record}).encode()
+            Store().sync(digests_in(line))
+            self.size, self.torn = journal.append(self.file, line + b"\n", durable=True), False
         self._maps |= maps
 
     @property
@@ -75,7 +92,8 @@ class Checkpoints:
         return self._maps.get("state", {})
 
     def changes(self) -> Changes:
-        return changes_from_data(self._maps.get("changes", {}), self._receipts)
+        changes = changes_from_data(self._maps.get("changes", {}), Receipts(self.file.parent, self.size, self.torn))
+        return replace(changes, skipped={".": TORN, **changes.skipped}) if self.torn else changes
 
     def workspace(self) -> SavedWorkspace | None:
         if "facts" not in self._maps:

@@ -8,7 +8,7 @@ from filelock import FileLock
 from augments.core import events, journal
 from augments.core.errors import ConfigError, StateError
 from augments.core.events import Event
-from augments.core.home import state_folder
+from augments.core.home import state_folder, write_whole
 from augments.runner import checkpoints, stored_agent
 from augments.runner.log import RunLog, current_folder
 from augments.runner.past import Past
@@ -49,13 +49,14 @@ def _copy(source: RunLog, start: events.RunStarted, kept: list[Event], reason: s
     past, new = Past.of(kept), RunLog.create()
     start = start.model_copy(update={"run_id": new.run_id, "parent": source.run_id, "folder": current_folder()})
     try:
-        for name in (stored_agent.NAME, checkpoints.RECEIPTS):
-            with suppress(FileNotFoundError):
-                shutil.copy(source.folder / name, new.folder)
+        with suppress(FileNotFoundError):
+            write_whole(new.folder / stored_agent.NAME, (source.folder / stored_agent.NAME).read_bytes(), durable=True)
+        source.copy_receipt(new)
         if past.checkpoint:
             with (source.folder / checkpoints.NAME).open("rb") as file:
-                journal.append(new.folder / checkpoints.NAME, file.read(past.checkpoint))
+                journal.append(new.folder / checkpoints.NAME, file.read(past.checkpoint), durable=True)
         new.append(start, *kept[1:], _ending(past, reason))
+        new.sync(first=True)
     except (OSError, StateError) as error:
         shutil.rmtree(new.folder, ignore_errors=True)
         raise StateError(f"cannot fork {source.run_id}: {error}") from error

@@ -76,6 +76,8 @@ class Gate:
             if tool.effect != Effect.WRITE:
                 await turn.aclose()
             with self._entered(call, intent.subject, lease):
+                if tool.effect != Effect.READ and self._checkpointer.resumable:
+                    await self._sync_start()
                 result = await _run(tool, arguments, call)
             await self._keep(call, result)
         await self._after_call(call)
@@ -120,6 +122,13 @@ class Gate:
         finally:
             RUNNING.reset(running)
             CALLER.reset(caller)
+
+    async def _sync_start(self) -> None:
+        """So that not even a power cut makes a resume run the call again. It takes the earlier events along."""
+        try:
+            await self._state.sync()
+        except StateError as error:
+            raise Fatal(error) from error.__cause__
 
     async def _keep(self, call: ToolCall, result: CapabilityResult) -> None:
         """Before the result is logged, so that no crash leaves a result without its files."""

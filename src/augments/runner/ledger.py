@@ -65,4 +65,4 @@ class Ledger:
         *_, ending = RunLog.find(result["run_id"]).events()
         result = result | {"final_output": getattr(ending, "final_output", None)}
         line = json.dumps({"format": FORMAT, "key": self._key(task), "result": result})
-        journal.append(self._file, f"\n{line}".encode())  # on a line of its own, even after a torn one
+        journal.append(self._file, f"\n{line}".encode(), durable=True)  # on a line of its own, even after a torn one

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 from augments.core.errors import ConfigError, StateError
-from augments.core.events import Item, RunStarted, Status
+from augments.core.events import Item, Status
 from augments.core.tasks import on_thread
 from augments.core.text import encodable
 from augments.runner import resuming, stored_agent
 from augments.runner.binding import Binding, prepare
-from augments.runner.log import RunLog, current_folder
+from augments.runner.log import RunLog
 from augments.runner.options import Options
 from augments.runner.result import RunResult
 from augments.runner.state import RunState
@@ -31,7 +31,7 @@ async def start(state: RunState, task: Task, options: Options) -> RunResult:
         state.items = state.redactor.value(items).value
         state.open_log()
         await on_thread(partial(stored_agent.save, state, options, with_files=True))
-        _log_start(state)
+        await state.begin()
         return await _converse(state, options)
 
 
@@ -56,7 +56,7 @@ async def without_model(state: RunState, options: Options) -> AsyncIterator[Bind
     async with aclosing(state):
         await prepare(state)
         state.open_log()
-        _log_start(state)
+        await state.begin(options.command)
         async with _failures_logged(state), Binding(state, options, _subagent_tool, resumable=False).open() as binding:
             await binding.hooks.run_all("before", "run")
             yield binding
@@ -77,10 +77,6 @@ def _as_items(task: Task) -> list[Item]:
     return items
 
 
-def _log_start(state: RunState) -> None:
-    state.emit(RunStarted(run_id=state.run_id, agent=state.agent.name, input=state.items, folder=current_folder()))
-
-
 async def _prepare_with_model(state: RunState) -> None:
     await prepare(state)
     await state.client()
@@ -98,6 +94,7 @@ async def _converse(state: RunState, options: Options) -> RunResult:
         ending = await Loop(binding).run()
         while options.follow_up and ending.status == "completed":
             result = _finish(binding, *ending)
+            await state.sync()
             if not (message := await options.follow_up(result)):
                 return result
             await guard(state, message)

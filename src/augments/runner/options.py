@@ -1,6 +1,6 @@
 """What the caller of a run gives besides the agent and the task."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -21,5 +21,7 @@ class Options:
     """For a subagent: its caller's, so that all of a run has one answer for each host."""
     opener: Opener | None = None
     """Takes the sandbox, and stands in for its `open`."""
+    command: Sequence[str] = ()
+    """For a run without a model: the program that it is for, which the log names in place of a task."""
     follow_up: Callable[[RunResult], Awaitable[str | None]] | None = None
     """Asked for the user's next message each time the run completes, while the sandbox stays open."""

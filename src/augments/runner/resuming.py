@@ -1,12 +1,12 @@
 """Pick a stored run up where its log ends."""
 
-import os
 from collections.abc import Mapping
 
-from augments.core.errors import ConfigError, unknown
-from augments.core.events import ToolFinished
+from augments.core.errors import ConfigError, StateError, unknown
+from augments.core.events import Notice, ToolFinished
 from augments.core.tools import Answer, Approval, ApprovalRequest, Approver, settle
 from augments.policy.redaction import holds_mask
+from augments.runner.checkpoints import TORN
 from augments.runner.control import Unanswered
 from augments.runner.past import Past
 from augments.runner.state import RunState
@@ -17,6 +17,7 @@ _UNKNOWN = (
     "the run was interrupted during this call, so its outcome is unknown. It was not run again. "
     "Check what it did before you repeat it."
 )
+_FILES_LOST = "What the last calls wrote to the workspace was lost in a crash. Check those files before you go on."
 _ALTERED = "this call was not run: the run was interrupted, and its stored arguments have a secret masked."
 
 
@@ -28,6 +29,8 @@ def check(state: RunState, message: str | None, answers: Answers | None) -> None
         raise ConfigError("approve must be a callback, True, False, or a mapping of call ids to answers")
     if not (past.start and past.start.input):
         raise ConfigError(f"the run {state.run_id} had no task, so it cannot be resumed")
+    if state.checkpoints.torn and not state.checkpoints.size:
+        raise StateError(f"{state.checkpoints.file} has no whole checkpoint, so there is no workspace to go on from")
     if past.ending and past.ending.status == "completed" and not message:
         raise ConfigError(f"the run {state.run_id} has completed; give a message to go on from there")
     if answers is not None and not past.asked:
@@ -40,10 +43,12 @@ def begin(state: RunState, message: str | None) -> None:
     """Log the resume. What stays in `past.reply` is played again, and the gate gives the results that it has."""
     past = state.past
     state.log.mend()
-    if state.checkpoints.file.exists():
-        os.truncate(state.checkpoints.file, past.checkpoint)
+    state.checkpoints.mend(past.checkpoint)
     status, reason = (past.ending.status, past.ending.reason) if past.ending else (None, None)
     state.go_on(message, after_an_end=status in ("stopped", "completed"))
+    if state.checkpoints.torn:
+        state.emit(Notice(text=TORN))
+        state.tell(_FILES_LOST)
     _fail_unrepeatable_calls(state)
     if past.reply and not past.calls and status == "stopped" and not message:
         state.tell(f"The run had stopped ({reason}). Go on.")

@@ -1,6 +1,7 @@
 """The Runner."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -14,12 +15,15 @@ from augments.runner.batch import Batch, Spares
 from augments.runner.bound import BoundAgent
 from augments.runner.lifecycle import Task
 from augments.runner.log import RunLog
+from augments.runner.nearby import last_applied_here
 from augments.runner.options import Options
 from augments.runner.result import RunResult, RunStream
 from augments.runner.resuming import Answers
 from augments.runner.state import RunState
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.session import SandboxSession
+from augments.sandbox.workspace.applying.journal import recover_all
+from augments.sandbox.workspace.applying.operations import Applied
 
 
 class Runner:
@@ -94,6 +98,14 @@ class Runner:
     async def fork(run_id: str, *, turn: int | None = None) -> str:
         """Make a new run with the files and the conversation of the end of a turn, by default the last. Give its id."""
         return (await asyncio.to_thread(forking.fork, RunLog.find(run_id), turn)).run_id
+
+    @staticmethod
+    def undo(run_id: str | None = None, *, merge: bool = False, dry_run: bool = False) -> Applied:
+        """`Changes.undo` for a stored run. With no id, it is the run that was last applied to the current folder."""
+        for outcome in recover_all():
+            logging.getLogger("augments").warning(outcome)
+        log = last_applied_here() if run_id is None else RunLog.find(run_id)
+        return log.undo(merge=merge, dry_run=dry_run)
 
     @staticmethod
     def map(

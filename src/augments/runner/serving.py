@@ -88,6 +88,7 @@ async def _server(binding: Binding) -> Any:
         result = await bound.call(request.name, request.arguments or {})
         if effects.get(request.name) != Effect.READ:  # so that `diff` and `apply` work while it serves
             await binding.checkpointer.save(files=True)
+            await binding.state.sync()
         if {tool.name for tool in await bound.tools()} != effects.keys():
             await context.session.send_tool_list_changed()
         return types.CallToolResult.model_validate({"content": list(_content(result)), "isError": not result.success})

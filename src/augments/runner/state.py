@@ -38,7 +38,7 @@ from augments.policy.broker import RunBroker
 from augments.policy.credentials import CredentialHandle
 from augments.policy.redaction import Redactor
 from augments.runner.checkpoints import Checkpoints
-from augments.runner.log import RunLog, jsonable
+from augments.runner.log import RunLog, current_folder, jsonable
 from augments.runner.meter import Meter
 from augments.runner.past import Past
 from augments.sandbox.session.session import SandboxSession
@@ -99,6 +99,7 @@ class RunState(RunServices):
         self._told: list[tuple[str, bool]] = []
         """Messages for the next turn, each with whether it is the user's."""
         self._lock: FileLock | None = None
+        self._synced = False
         self._clients: list[tuple[Any, Client]] = []
         self._fixed_tokens = self._item_tokens = self._counted = 0
 
@@ -137,11 +138,30 @@ class RunState(RunServices):
         self.emit(RunFinished(status=status, reason=reason, final_output=jsonable(output), usage=self.meter.usage))
         self.finished = True
 
+    async def begin(self, command: Sequence[str] = ()) -> None:
+        """Log the start. A run with a task is on disk before anyone hears of it, since a caller's log will name it."""
+        start = RunStarted(
+            run_id=self.run_id, agent=self.agent.name, input=self.items, folder=current_folder(), command=list(command)
+        )
+        self.log.append(redacted := self._redacted(start))
+        if self.items:
+            await self.sync()
+        self._announce(redacted)
+
+    async def sync(self) -> None:
+        """Wait until the log is on disk."""
+        await on_thread(self.log.sync, not self._synced)
+        self._synced = True
+
     async def aclose(self) -> None:
-        if self._lock:
-            self._lock.release()
-        for _, client in self._clients:
-            await client.close()
+        try:
+            if self._lock and self.log.file.exists():
+                await self.sync()
+        finally:
+            if self._lock:
+                self._lock.release()
+            for _, client in self._clients:
+                await client.close()
 
     def emit(self, event: Event) -> None:
         if type(event) in LOGGED:
@@ -153,6 +173,9 @@ class RunState(RunServices):
 
     def _log(self, redacted: Event) -> None:
         self.log.append(redacted)
+        self._announce(redacted)
+
+    def _announce(self, redacted: Event) -> None:
         for listener in filter(None, [*self.followers, self.listener]):
             listener(redacted)
 

@@ -59,7 +59,7 @@ def save(state: RunState, options: Options, *, with_files: bool) -> None:
         record["agent"], found = state.redactor.value(agent.model_dump(mode="json", exclude_defaults=True))
         record["masked"] = bool(found)
     try:
-        write_whole(folder / NAME, json.dumps(record).encode())
+        write_whole(folder / NAME, json.dumps(record).encode(), durable=True)
     except OSError as error:
         raise StateError(f"cannot write {folder / NAME}: {error.strerror}") from error
 

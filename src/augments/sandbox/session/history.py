@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from augments.core.errors import WorkspaceError
 from augments.core.tasks import by_size
@@ -9,11 +10,12 @@ from augments.sandbox.session.channel import Channel
 from augments.sandbox.session.placement import Placement, git_excludes
 from augments.sandbox.session.site import Site
 from augments.sandbox.session.tracker import Listing, Tracker
+from augments.sandbox.workspace.applying.receipts import Receipts
 from augments.sandbox.workspace.changes import Change, Changes, compare, rebase
 from augments.sandbox.workspace.collecting import take_inventory
 from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.manifest import Entry, Manifest
-from augments.sandbox.workspace.paths import parent, parents
+from augments.sandbox.workspace.paths import is_ref, parent, parents
 from augments.sandbox.workspace.saved import SavedWorkspace, facts_of
 from augments.sandbox.workspace.selection import Selection
 from augments.sandbox.workspace.store import Node, Snapshot, Tree
@@ -33,6 +35,9 @@ class History:
         self._tracker, self._selection = Tracker(site.root, site.lent, site._builds, site._built), Selection(inventory)
         self._tracking = asyncio.Lock()
         self.placement = Placement(site)
+        self.refs_moved = False
+        """Whether `changes` has seen a branch or a HEAD differ from what was brought in."""
+        self._receipts = Receipts()
 
     async def fill(self) -> None:
         try:
@@ -79,10 +84,18 @@ class History:
         async with self._tracking:
             listing = await self._tracker.scan(self.channel)
             await self._tracker.restore(self.channel, snapshot.nodes, listing, self._selection.counts)
+        self._receipts = Receipts()  # this is another attempt, whose apply must not take back the last one's
 
     async def changes(self, since: Snapshot | None) -> Changes:
-        listing, tree, missed = await self._capture(self._selection.counts)
-        return await by_size(len(listing), self._compare, listing, tree, missed, since)
+        counts, original = self._selection.counts, self._inventory.tree
+        listing, tree, missed = await self._capture(lambda path: counts(path) or is_ref(path))
+
+        def sum_up() -> Changes:
+            self.refs_moved |= any(is_ref(path) and original.get(path) != node for path, node in tree.items())
+            changes = self._compare(listing, tree, {path: why for path, why in missed.items() if counts(path)}, since)
+            return replace(changes, _receipts=self._receipts) if since is None else changes
+
+        return await by_size(len(listing), sum_up)
 
     async def save(self, since: Snapshot | None) -> tuple[SavedWorkspace, Changes, dict[str, str]]:
         """The workspace without what was placed, its changes, and the paths that could not be kept, with why."""

@@ -1,25 +1,24 @@
 """What a session changed, to read as a diff or to apply to the host."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, Literal
 
-from augments.core.errors import ApplyError, ConfigError, StateError, unknown
-from augments.core.home import check_format, write_whole
-from augments.sandbox.workspace.apply import MAX_MERGE, Plan, Target
-from augments.sandbox.workspace.destination import Destination
-from augments.sandbox.workspace.diff import file_diff, git_mode
+from augments.core.errors import ConfigError, unknown
+from augments.sandbox.workspace.applying import operations
+from augments.sandbox.workspace.applying.choosing import Hunk, choose_hunks
+from augments.sandbox.workspace.applying.destination import Destination
+from augments.sandbox.workspace.applying.operations import Applied, Request
+from augments.sandbox.workspace.applying.receipts import Receipt, Receipts
+from augments.sandbox.workspace.diff import git_mode, line_counts, patch
 from augments.sandbox.workspace.ignore import Patterns
-from augments.sandbox.workspace.lines import Conflict, merge
+from augments.sandbox.workspace.lines import MAX_MERGE, Conflict, merge
 from augments.sandbox.workspace.paths import in_git, within
 from augments.sandbox.workspace.store import Node, Store
 
-FORMAT = 1
 IGNORED = "git ignores it"
 """How the reason starts for such a skipped path. Runs have it stored."""
 
@@ -39,26 +38,18 @@ class Change:
         return "added" if self.before is None else "deleted" if self.after is None else "modified"
 
 
-@dataclass(frozen=True)
-class Applied:
-    """What `Changes.apply` wrote."""
-
-    paths: tuple[str, ...]
-    """A change that the folder already had is not among them."""
-    merged: tuple[str, ...]
-    """Those of `paths` that were merged with the user's own edits."""
-    homeless: tuple[str, ...]
-    """Changes that were not applied, because their entry came from no folder on the host."""
-
-
 def compare(before: Mapping[str, Node], after: Mapping[str, Node]) -> Iterator[Change]:
     """The differences that git would see: folders and most mode bits do not count."""
     for path in sorted(
         [*(p for p, node in after.items() if before.get(p) != node), *(p for p in before if p not in after)]
     ):
         old, new = (node if node and node.kind != "dir" else None for node in (before.get(path), after.get(path)))
-        if (old and (old.content, git_mode(old))) != (new and (new.content, git_mode(new))):
+        if _as_git_sees(old) != _as_git_sees(new):
             yield Change(path, old, new)
+
+
+def _as_git_sees(node: Node | None) -> tuple[str, str] | None:
+    return (node.content, git_mode(node)) if node else None
 
 
 def rebase(change: Change, original: Node | None) -> Change | None:
@@ -70,7 +61,8 @@ def rebase(change: Change, original: Node | None) -> Change | None:
     versions = [node for node in (change.before, original, after) if node and node.kind == "file"]
     if after and len(versions) == 3 and all(node.size <= MAX_MERGE for node in versions):
         with suppress(Conflict):
-            after = store.put([merge(*map(store.read, versions))], after.mode)
+            base, ours, theirs = map(store.read, versions)
+            after = store.put([merge(base, ours, theirs)], after.mode)
     return next(compare({change.path: original} if original else {}, {change.path: after} if after else {}), None)
 
 
@@ -82,8 +74,9 @@ class Changes:
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Paths that may have changed but are not here, each with the reason."""
     _destination: Destination = field(default_factory=Destination, repr=False)
-    _receipts: Path | None = field(default=None, repr=False, compare=False)
-    """Where a run notes what has been applied, so that a later apply brings only what came since."""
+    _receipts: Receipts = field(default_factory=Receipts, repr=False, compare=False)
+    _by_name: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """The files that git ignores, and which are here because the user named them."""
 
     def __iter__(self) -> Iterator[Change]:
         return iter(self.files)
@@ -103,42 +96,38 @@ class Changes:
 
     def diff(self, paths: Iterable[str] | None = None, *, for_reading: bool = False) -> str:
         """A patch that `git apply` accepts. `for_reading` only names the binary files."""
-        store = Store()
         chosen = self._chosen(paths)
         if self.origins.get(".") and not for_reading:  # to the user's folder, a file from elsewhere is new
             chosen = [c if self._destination.home(c.path) else Change(c.path, None, c.after) for c in chosen]
-        pieces = (
-            p for c in chosen if c.before or c.after for p in file_diff(c.path, c.before, c.after, store, for_reading)
-        )
-        return b"".join(pieces).decode(errors="surrogateescape")
+        return patch(((change.path, change.before, change.after) for change in chosen), for_reading)
 
     @cached_property
     def risky(self) -> tuple[str, ...]:
         """Changed files that the host may run by itself, such as `.envrc` or a CI workflow."""
         return tuple(change.path for change in self if self._destination.is_risky(change.path, change.after))
 
-    def apply(self, paths: Iterable[str] | None = None, *, to: str | os.PathLike[str] | None = None) -> Applied:
+    def apply(
+        self,
+        paths: Iterable[str] | None = None,
+        *,
+        to: str | os.PathLike[str] | None = None,
+        merge: bool = False,
+        dry_run: bool = False,
+        again: bool = False,
+    ) -> Applied:
         """Write the changes, or those under `paths`, to where each file came from, or else under `to`.
 
-        It is all or nothing: `ApplyError` names each conflict, and then nothing was written.
+        It is all or nothing: `ApplyError` names each conflict, and then nothing was written. With `merge`, a conflict
+        is written between markers. A later apply brings only what came since this one, unless it is `again`.
         """
-        chosen = self._chosen(paths)
-        earlier = _applied_before(self._receipts) if self._receipts and to is None else {}
-        if paths is None:  # what was applied, and has since been undone
-            undone = earlier.keys() - {change.path for change in chosen}
-            chosen += [Change(path, earlier[path].before, earlier[path].before) for path in sorted(undone)]
-        targets = [t for c in chosen if (t := self._destination.target(c.path, c.before, c.after, to))]
-        targets = [replace(t, earlier=(earlier[t.name].after,)) if t.name in earlier else t for t in targets]
-        homeless = sorted({change.path for change in chosen} - {target.name for target in targets})
-        if homeless and (paths is not None or not targets):
-            raise ApplyError(dict.fromkeys(homeless, "it came from no folder on the host; name one with --to"))
-        if gone := {t.name: f"{t.folder} is gone" for t in targets if to is None and not t.folder.is_dir()}:
-            raise ApplyError(gone)
-        plan = Plan(targets, Store())
-        plan.carry_out()
-        if self._receipts and to is None:
-            _note_applied(self._receipts, earlier.values(), targets)
-        return Applied(tuple(plan.written), tuple(plan.merged), tuple(homeless))
+        return apply_hunks(self, None, paths, to=to, merge=merge, dry_run=dry_run, again=again)
+
+    def undo(self, *, merge: bool = False, dry_run: bool = False) -> Applied:
+        """Take back the last apply, and keep what the user has changed since. A second undo takes back the first.
+
+        A file whose edits since conflict with the undo is left as it is or, with `merge`, gets conflict markers.
+        """
+        return operations.undo(self._receipts, lambda: self._destination, merge, dry_run)
 
     def _chosen(self, paths: Iterable[str] | None) -> list[Change]:
         if paths is None:
@@ -148,6 +137,22 @@ class Changes:
             if not any(within(change.path, path) for change in self):
                 raise ConfigError(unknown("changed path", path, [change.path for change in self][:1000]))
         return [change for change in self if any(within(change.path, path) for path in wanted)]
+
+
+def apply_hunks(
+    changes: Changes, wanted: Callable[[Hunk], bool] | None, paths: Iterable[str] | None, **options: Any
+) -> Applied:
+    """`Changes.apply`, which asks about each hunk if `wanted` is given."""
+    request = Request(
+        files={change.path: (change.before, change.after) for change in changes._chosen(paths)},
+        whole=paths is None,
+        destination=changes._destination,
+        receipts=changes._receipts,
+        by_name=changes._by_name,
+        choose=wanted and partial(choose_hunks, wanted),
+        **options,
+    )
+    return operations.apply(request)
 
 
 def with_ignored(changes: Changes, files: Mapping[str, Node], paths: Iterable[str]) -> Changes:
@@ -160,13 +165,32 @@ def with_ignored(changes: Changes, files: Mapping[str, Node], paths: Iterable[st
     if not more:
         return changes
     skipped = {top: why for top, why in changes.skipped.items() if top.removesuffix("/") not in named}
-    # With a receipt, the next apply would take them for undone, and delete them.
-    return replace(changes, files=(*changes.files, *more), skipped=skipped, _receipts=None)
+    return replace(changes, files=(*changes.files, *more), skipped=skipped, _by_name=frozenset(c.path for c in more))
 
 
 def has_work(changes: Changes) -> bool:
     """Whether `apply` has anything to do: there are changes, or it applied some that have since been undone."""
-    return bool(changes or (changes._receipts and _applied_before(changes._receipts)))
+    return bool(changes or _receipt(changes).files)
+
+
+def how_applied(changes: Changes) -> Literal["yes", "partly", "no"] | None:
+    """Whether the changes have reached any folder or branch. None if there are none, and nothing was applied."""
+    receipt = _receipt(changes)
+    reached = {*((record.name, record.applied) for record in receipt.files.values()), *receipt.branched.items()}
+    arrived = {(name, _as_git_sees(node)) for name, node in reached}
+    if all((change.path, _as_git_sees(change.after)) in arrived for change in changes):
+        return "yes" if changes or receipt.branches else None
+    return "partly" if reached else "no"
+
+
+def _receipt(changes: Changes) -> Receipt:
+    return changes._receipts.load(lambda: changes._destination)
+
+
+def diff_stat(changes: Changes, paths: Iterable[str] | None) -> dict[str, tuple[int, int] | None]:
+    """The lines that each file gains and loses, or None if it is binary."""
+    store = Store()
+    return {change.path: line_counts(change.before, change.after, store) for change in changes._chosen(paths)}
 
 
 def watching(changes: Changes, paths: Iterable[str]) -> Changes:
@@ -181,27 +205,9 @@ def changes_as_data(changes: Changes) -> dict[str, Any]:
     return {"": rest} | {change.path: (change.before, change.after) for change in changes}
 
 
-def changes_from_data(data: Mapping[str, Any], receipts: Path | None) -> Changes:
+def changes_from_data(data: Mapping[str, Any], receipts: Receipts) -> Changes:
     rest = dict(data.get("", {}))
     return Changes(_changes(data), rest.pop("skipped", {}), Destination(**rest), receipts)
-
-
-def _applied_before(receipts: Path) -> dict[str, Change]:
-    if not receipts.exists():
-        return {}
-    try:
-        data = json.loads(receipts.read_bytes())
-        check_format(data["format"], FORMAT, receipts)
-        return {change.path: change for change in _changes(data["files"])}
-    except (ValueError, KeyError, TypeError) as error:
-        raise StateError(f"{receipts} is damaged; delete it") from error
-
-
-def _note_applied(receipts: Path, earlier: Iterable[Change], targets: Iterable[Target]) -> None:
-    noted = {c.path: (c.before, c.after) for c in earlier} | {t.name: (t.before, t.after) for t in targets}
-    kept = {path: (before, after) for path, (before, after) in noted.items() if before != after}
-    with suppress(OSError):  # without it a later apply may see a conflict, and no worse
-        write_whole(receipts, json.dumps({"format": FORMAT, "files": kept}).encode())
 
 
 def _changes(data: Mapping[str, Any]) -> tuple[Change, ...]:

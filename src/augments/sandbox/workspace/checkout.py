@@ -27,6 +27,7 @@ _OWN = re.compile(r"HEAD|ORIG_HEAD|(MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|MERGE_
 _COMMON = ("refs", "packed-refs", "reftable", "shallow", "logs/refs/stash")
 _OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx|promisor)")
 _PASSES = 20
+_AGENT = {"user.name": "Agent", "user.email": "agent@sandbox.invalid"}
 _FORMAT = re.compile(r"core\.repositoryformatversion|extensions\.(objectformat|refstorage)")
 _PERSONAL = re.compile(r"user\.(name|email)|core\.(autocrlf|eol)")
 _HARMLESS = re.compile(
@@ -72,7 +73,8 @@ class Checkout:
         config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         personal = self._settings([config_home / "git/config", Path.home() / ".gitconfig"], "--includes")
         self._own = self._settings([git.common / "config", git.own / "config.worktree"], "--no-includes")
-        self._personal = [(key, value) for key, value in personal + self._own if _PERSONAL.fullmatch(key)]
+        self.personal = _AGENT | {key: value for key, value in personal + self._own if _PERSONAL.fullmatch(key)}
+        """Who commits, and with which line endings."""
         # The checkout's own core.excludesFile could name any file of the host, so only the user's counts.
         excludes = Path(dict(personal).get("core.excludesfile") or config_home / "git/ignore").expanduser()
         self.excludes = small_file(excludes.resolve()) + b"\n" + small_file(self._inside(git.common, "info/exclude"))
@@ -127,9 +129,8 @@ class Checkout:
 
     def config(self) -> bytes:
         kept = [(key, value) for key, value in self._own if _FORMAT.fullmatch(key) or _HARMLESS.fullmatch(key)]
-        fallback = {"user.name": "Agent", "user.email": "agent@sandbox.invalid", "core.untrackedcache": "false"}
         clean = [(without_credentials(key), without_credentials(value)) for key, value in kept]
-        return _config_text([*(fallback | dict(self._personal)).items(), *clean])
+        return _config_text([*self.personal.items(), ("core.untrackedcache", "false"), *clean])
 
     def hidden(self, at: str, patterns: Patterns) -> list[str]:
         """The tracked files that the patterns hide, when the checkout is at this path of the workspace."""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.home import state_root
+from augments.sandbox.workspace.applying.journal import recover
 from augments.sandbox.workspace.builds import (
     BUILD_MARKS,
     MAKEFILES,
@@ -55,8 +56,12 @@ async def take_inventory(manifest: Manifest) -> Inventory:
 
 
 def _collect(manifest: Manifest, stop: threading.Event) -> Inventory:
+    sources = (entry.path for entry in manifest.entries.values() if isinstance(entry, LocalDir | LocalFile | Mount))
+    recovered = recover(map(os.path.realpath, sources))
     with tempfile.TemporaryDirectory(prefix="augments-") as scratch, bringing():
-        return _Collector(manifest, Path(scratch), stop).collect()
+        inventory = _Collector(manifest, Path(scratch), stop).collect()
+    inventory.notices += recovered
+    return inventory
 
 
 @dataclass

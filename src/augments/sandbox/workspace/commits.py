@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.git import is_stored_as
+from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.changes import Changes
-from augments.sandbox.workspace.destination import Destination
 from augments.sandbox.workspace.gitdir import GitDir
 from augments.sandbox.workspace.hostgit import run_git
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.paths import in_git, is_plain, join, parent, within
-from augments.sandbox.workspace.store import Node, Store, Tree
+from augments.sandbox.workspace.store import Node, Store, Tree, blocks
 
 MAX_BUNDLE = 100 * 1024**2
 _OBJECT = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx))")
@@ -43,17 +43,22 @@ def branch_problem(name: str) -> str | None:
     return f"{name!r} cannot name a branch; use a name such as fix/typo, with no space and no leading dash"
 
 
+def make_bare(folder: Path, extensions: Mapping[str, str]) -> None:
+    settings = "".join(f"{key} = {value}\n" for key, value in extensions.items())
+    for name in ("refs/heads", "objects/info"):
+        (folder / name).mkdir(parents=True)
+    (folder / "config").write_text(f"[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n{settings}")
+    (folder / "HEAD").write_text("ref: refs/heads/main\n")
+
+
 def _lay_out(folder: Path, original: Tree, path: str, sha256: bool) -> None:
     store, home = Store(), join(path, ".git")
     files = {name: node for full, node in original.items() if node.kind == "file" and (name := within(full, home))}
     config = store.read(files["config"]).decode(errors="replace") if "config" in files else ""
     formats = dict(re.findall(r'(objectformat|refstorage) = "?(\w+)', config))
-    formats |= {"objectformat": "sha256"} if sha256 else {}
-    extensions = "".join(f"{key} = {value}\n" for key, value in formats.items())
-    (folder / "config").write_text(f"[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n{extensions}")
-    (folder / "HEAD").write_text("ref: refs/heads/main\n")
+    make_bare(folder, formats | ({"objectformat": "sha256"} if sha256 else {}))
     files = {name: node for name, node in files.items() if _OBJECT.fullmatch(name) or _REFS.fullmatch(name)}
-    for name in {"refs", "objects", *map(parent, files)}:
+    for name in set(map(parent, files)):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, node in files.items():
         if name.startswith("objects/"):  # linked, so that a long history is not copied
@@ -75,6 +80,31 @@ async def copied_tips(original: Tree, path: str) -> list[str]:
         return []
     async with _scratch(original, path) as folder:
         return (await run_git(folder, "rev-list", "--no-walk", "--all")).split()
+
+
+async def stored_bundle(original: Tree, current: Tree, path: str) -> Bundle | None:
+    """The new commits in a stored workspace: HEAD's or, if it has none, those of the branch with the newest.
+
+    Of the sandbox's repository git gets objects and refs alone, and what it makes of them still has to be `checked`.
+    """
+    known = "".join(f"^{tip}\n" for tip in await copied_tips(original, path)).encode()
+    async with _scratch(current, path) as folder:
+        for start in ("HEAD", "--branches"):
+            listing = ("rev-list", "-1", "--date-order", "--ignore-missing", start, "--stdin", "--")
+            if commit := (await run_git(folder, *listing, stdin=known)).strip():
+                await run_git(folder, "update-ref", "refs/augments/new", commit)
+                create = ("bundle", "create", "bundle", "--ignore-missing", "refs/augments/new", "--stdin")
+                await run_git(folder, *create, stdin=known)
+                return Bundle(path, commit, await asyncio.to_thread(Store().put, blocks(folder / "bundle")))
+    return None
+
+
+async def copied_head(original: Tree, path: str) -> str | None:
+    """The commit that was checked out when the repository was copied in."""
+    if join(path, ".git/HEAD") not in original:
+        return None
+    async with _scratch(original, path) as folder:
+        return (await run_git(folder, "rev-list", "-1", "--ignore-missing", "HEAD", "--")).strip() or None
 
 
 @dataclass(frozen=True)
@@ -128,32 +158,35 @@ class Commits:
         self, name: str, origins: Mapping[str, str | None], to: str | os.PathLike[str] | None
     ) -> Path:
         """Add objects and one new ref to the checkout that the repository came from, or to `to`. Give its folder."""
-        if problem := branch_problem(name):
-            raise ConfigError(problem)
-        path, commit, ref = self.bundle.path, self.bundle.commit, f"refs/heads/{name}"
-        origin = Destination(origins).home(path)
+        origin = Destination(origins).home(self.bundle.path)
         if not (home := to or (origin and Path(*origin))):
             raise ConfigError("these commits came from no folder of yours; name a checkout with --to DIR")
         if (git := GitDir.of(Path(home))) is None:
             raise ConfigError(f"{home} is not the top of a git checkout; name one with --to DIR")
-        listed = await run_git(git.own, "for-each-ref", "--format=%(objectname) %(refname)", ref)
-        if listed == f"{commit} {ref}\n":
-            return git.work
-        if listed or await run_git(git.own, "branch", "--show-current") == f"{name}\n":
-            taken = listed.split()[1].removeprefix("refs/heads/") if listed else name  # or one beneath it
-            raise WorkspaceError(f"{git.work} has a branch {taken} already, and it is left alone; choose another name")
-        # Packed anew, so that nothing comes along which the checked commits do not need.
-        tips = (await run_git(self.folder, "rev-list", "--no-walk", "--all")).split()
-        revisions = "".join(f"{line}\n" for line in (commit, *(f"^{tip}" for tip in tips))).encode()
-        pack = (await run_git(self.folder, "pack-objects", "-q", "--revs", "new", stdin=revisions)).strip()
-        try:
-            await run_git(
-                git.own, "index-pack", "--stdin", "--strict", stdin=(self.folder / f"new-{pack}.pack").read_bytes()
-            )
-        except WorkspaceError as error:
-            raise WorkspaceError(f"{git.work} may lack the history that these commits build on: {error}") from None
-        await run_git(git.own, "update-ref", "-m", "augments apply", ref, commit, "")
+        await add_branch(self.folder, self.bundle.commit, git, name)
         return git.work
+
+
+async def add_branch(scratch: Path, commit: str, git: GitDir, name: str) -> None:
+    """Give a checkout one new ref, and the objects of a commit that the refs of `scratch` do not have."""
+    if problem := branch_problem(name):
+        raise ConfigError(problem)
+    ref = f"refs/heads/{name}"
+    listed = await run_git(git.own, "for-each-ref", "--format=%(objectname) %(refname)", ref)
+    if listed == f"{commit} {ref}\n":
+        return
+    if listed or await run_git(git.own, "branch", "--show-current") == f"{name}\n":
+        taken = listed.split()[1].removeprefix("refs/heads/") if listed else name  # or one beneath it
+        raise WorkspaceError(f"{git.work} has a branch {taken} already, and it is left alone; choose another name")
+    # Packed anew, so that nothing comes along which the checked commits do not need.
+    tips = (await run_git(scratch, "rev-list", "--no-walk", "--all")).split()
+    revisions = "".join(f"{line}\n" for line in (commit, *(f"^{tip}" for tip in tips))).encode()
+    pack = (await run_git(scratch, "pack-objects", "-q", "--revs", "new", stdin=revisions)).strip()
+    try:
+        await run_git(git.own, "index-pack", "--stdin", "--strict", stdin=(scratch / f"new-{pack}.pack").read_bytes())
+    except WorkspaceError as error:
+        raise WorkspaceError(f"{git.work} may lack the history that these commits build on: {error}") from None
+    await run_git(git.own, "update-ref", "-m", "augments apply", ref, commit, "")
 
 
 @asynccontextmanager

@@ -3,14 +3,35 @@
 import base64
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from augments.core.git import blob_id
-from augments.sandbox.workspace.lines import Edit, edits, split
+from augments.sandbox.workspace.lines import CONTEXT, MAX_MERGE, Edit, edits, hunks, split
 from augments.sandbox.workspace.store import Node, Store
 
-_CONTEXT = 3
-_MAX_TEXT = 16 * 1024 * 1024
+
+def texts(store: Store, *nodes: Node | None) -> list[bytes] | None:
+    """Their contents, with nothing for an absent one. None if any is binary, or too large to compare by lines."""
+    if any(node and node.size > MAX_MERGE for node in nodes):
+        return None
+    contents = [store.read(node) if node else b"" for node in nodes]
+    return None if any(b"\0" in content for content in contents) else contents
+
+
+def line_counts(before: Node | None, after: Node | None, store: Store) -> tuple[int, int] | None:
+    """How many lines are added, and how many removed. None for a binary file."""
+    if (both := texts(store, before, after)) is None:
+        return None
+    found = list(edits(split(both[0]), split(both[1])))
+    return sum(len(edit.lines) for edit in found), sum(edit.end - edit.start for edit in found)
+
+
+def patch(files: Iterable[tuple[str, Node | None, Node | None]], for_reading: bool) -> str:
+    store = Store()
+    pieces = (
+        piece for path, old, new in files if old or new for piece in file_diff(path, old, new, store, for_reading)
+    )
+    return b"".join(pieces).decode(errors="surrogateescape")
 
 
 def file_diff(path: str, before: Node | None, after: Node | None, store: Store, for_reading: bool) -> Iterator[bytes]:
@@ -22,17 +43,16 @@ def file_diff(path: str, before: Node | None, after: Node | None, store: Store, 
     if before and after and before.content == after.content:
         return
     names = [_quoted(f"{side}/{path}") if node else "/dev/null" for side, node in (("a", before), ("b", after))]
-    small = all(node.size <= _MAX_TEXT for node in (before, after) if node)
-    old, new = (store.read(node) if node and (small or not for_reading) else b"" for node in (before, after))
-    if small and b"\0" not in old and b"\0" not in new:
-        hunks = b"".join(_hunks(split(old), split(new)))
-        if for_reading or _is_utf8(hunks):
+    if both := texts(store, before, after):
+        body = b"".join(_hunks(split(both[0]), split(both[1])))
+        if for_reading or _is_utf8(body):
             tabs = ["\t" if " " in name else "" for name in names]
-            yield f"--- {names[0]}{tabs[0]}\n+++ {names[1]}{tabs[1]}\n".encode() + hunks if hunks else b""
+            yield f"--- {names[0]}{tabs[0]}\n+++ {names[1]}{tabs[1]}\n".encode() + body if body else b""
             return
     if for_reading:
         yield f"Binary files {names[0]} and {names[1]} differ\n".encode()
     else:
+        old, new = (store.read(node) if node else b"" for node in (before, after))
         yield f"index {_blob_id(before, old)}..{_blob_id(after, new)}\nGIT binary patch\n".encode()
         yield from _literal(new)
 
@@ -66,23 +86,26 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    groups: list[list[Edit]] = []
-    for edit in edits(old, new):
-        if not groups or edit.start - groups[-1][-1].end > 2 * _CONTEXT:
-            groups.append([])
-        groups[-1].append(edit)
     shift = 0
-    for group in groups:
-        start, end = max(group[0].start - _CONTEXT, 0), min(group[-1].end + _CONTEXT, len(old))
-        growth = sum(len(edit.lines) - (edit.end - edit.start) for edit in group)
-        yield f"@@ -{_range(start, end - start)} +{_range(start + shift, end - start + growth)} @@\n".encode()
-        for edit in group:
-            yield from _marked(b" ", old[start : edit.start])
-            yield from _marked(b"-", old[edit.start : edit.end])
-            yield from _marked(b"+", edit.lines)
-            start = edit.end
-        yield from _marked(b" ", old[start:end])
-        shift += growth
+    for group in hunks(old, new):
+        yield from hunk_lines(old, group, shift)
+        shift += _growth(group)
+
+
+def _growth(group: list[Edit]) -> int:
+    return sum(len(edit.lines) - (edit.end - edit.start) for edit in group)
+
+
+def hunk_lines(old: list[bytes], group: list[Edit], shift: int = 0) -> Iterator[bytes]:
+    """`shift` is how many lines the hunks before it have added."""
+    start, end = max(group[0].start - CONTEXT, 0), min(group[-1].end + CONTEXT, len(old))
+    yield f"@@ -{_range(start, end - start)} +{_range(start + shift, end - start + _growth(group))} @@\n".encode()
+    for edit in group:
+        yield from _marked(b" ", old[start : edit.start])
+        yield from _marked(b"-", old[edit.start : edit.end])
+        yield from _marked(b"+", edit.lines)
+        start = edit.end
+    yield from _marked(b" ", old[start:end])
 
 
 def _range(start: int, count: int) -> str:

@@ -26,9 +26,11 @@ def git_environment(folder: Path, settings: Mapping[str, str] = {}) -> dict[str,
     return env
 
 
-async def run_git(folder: Path, *arguments: str, stdin: bytes = b"", settings: Mapping[str, str] = {}) -> str:
+async def run_git(
+    folder: Path, *arguments: str, stdin: bytes = b"", settings: Mapping[str, str] = {}, **variables: str
+) -> str:
     """Its output. A failure is a `WorkspaceError`, and cancellation ends it."""
-    env = git_environment(folder, settings)
+    env = git_environment(folder, settings) | variables
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
         given.write(stdin)
         given.seek(0)

@@ -5,11 +5,17 @@ import re
 # Names that some file system takes for `.git`: NTFS drops trailing dots and has short names and
 # streams, and HFS+ passes over some invisible characters.
 _GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])", re.IGNORECASE)
+_REF = re.compile(r"(^|/)\.git/(HEAD|packed-refs|refs/heads/.+|reftable/tables\.list)$")
 _INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 
 def in_git(path: str) -> bool:
     return bool(_GIT.search(path if path.isascii() else _INVISIBLE.sub("", path)))
+
+
+def is_ref(path: str) -> bool:
+    """Whether git keeps a branch or HEAD in this file. A commit changes one of them."""
+    return ".git/" in path and bool(_REF.search(path))
 
 
 def is_plain(path: object) -> bool:

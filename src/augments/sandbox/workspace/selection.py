@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection, Iterable
 
+from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.changes import IGNORED, Change, Changes
-from augments.sandbox.workspace.destination import Destination
 from augments.sandbox.workspace.ignore import CACHES, Patterns
 from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.paths import in_git, parent, parents, within

@@ -1,10 +1,15 @@
-"""File contents on the host, each kept once under its SHA-256."""
+"""File contents on the host, each kept once under its SHA-256.
+
+Storing does not wait for the disk. `sync` does, and then makes the object read-only, so that no later run waits for it.
+"""
 
 import errno
 import fcntl
 import hashlib
 import os
+import re
 import secrets
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +17,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from augments.core import durable
 from augments.core.errors import StateError
 from augments.core.home import state_folder
 
@@ -19,6 +25,8 @@ MAX_FILES = 500_000
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_TOTAL_BYTES = 8 * 1024**3
 _BLOCK = 1024 * 1024
+_ON_DISK = 0o400
+_NODE = re.compile(rb'\d, ?"([0-9a-f]{64})"')
 
 
 class Node(NamedTuple):
@@ -43,6 +51,18 @@ class Snapshot:
 
 def link(target: str) -> Node:
     return Node("link", 0o777, 0, target)
+
+
+def digests_in(data: bytes) -> set[str]:
+    """The stored files that some JSON names. It need not parse, so a damaged or newer file holds on to its own."""
+    return {found[1].decode() for found in _NODE.finditer(data)}
+
+
+def digest_of(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def blocks(path: str | os.PathLike[str], descriptor: int | None = None) -> Iterator[bytes]:
@@ -70,17 +90,17 @@ class Store:
         return f"{self._folder}/{digest[:2]}/{digest[2:]}"
 
     def put(self, pieces: Iterable[bytes], mode: int = 0o644) -> Node:
-        """Store a file. A small one that is here already costs no write."""
+        """Store a file. A small one that is here already costs no write. A damaged copy is replaced."""
         rest, head = iter(pieces), bytearray()
         for piece in rest:
             head += piece
             if len(head) > _BLOCK:
                 return self._write(chain([bytes(head)], rest), mode)
         node = Node("file", mode, len(head), hashlib.sha256(head).hexdigest())
-        return node if self._create(node, head) or self._renew(node) else self._write([bytes(head)], mode)
+        return node if self._create(node, head) or self._renew(node, head) else self._write([bytes(head)], mode)
 
     def _create(self, node: Node, data: bytearray) -> bool:
-        """A new object needs no draft: one that is cut short has the wrong size, and is replaced by the next `put`."""
+        """A new object needs no draft: one that is cut short is replaced by the next `put`."""
         with suppress(OSError):
             descriptor = os.open(self.path(node.content), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             try:
@@ -89,13 +109,34 @@ class Store:
                 os.close(descriptor)
         return False
 
-    def _renew(self, node: Node) -> bool:
-        """Whether it is here. Its time becomes now, which keeps `collect` from taking it from a live session."""
+    def _renew(self, node: Node, data: bytearray | None = None) -> bool:
+        """Whether it is here and whole. Its time becomes now, so that `collect` leaves it to a live session."""
         with suppress(OSError), open(self.path(node.content), "rb", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             os.utime(file.fileno())
             found = os.fstat(file.fileno())
-            return found.st_nlink > 0 and found.st_size == node.size
+            if found.st_nlink > 0 and found.st_size == node.size:
+                held = blocks(file.name, file.fileno())
+                return digest_of(held) == node.content if data is None else file.read(node.size) == data
+        return False
+
+    def sync(self, digests: Iterable[str]) -> None:
+        """Wait until these objects are on disk. Call it before writing anything that names them."""
+        new = []
+        try:
+            for path in map(self.path, digests):
+                with suppress(FileNotFoundError):  # whoever reads it is told
+                    new += [path] * (stat.S_IMODE(os.stat(path).st_mode) != _ON_DISK)
+            durable.sync([*new, *map(os.path.dirname, new), *[self._folder] * bool(new)])
+        except OSError as error:
+            raise StateError(f"cannot store files in {self._folder}: {error.strerror}") from error
+        for path in new:
+            with suppress(OSError):
+                os.chmod(path, _ON_DISK)
+
+    def is_whole(self, digest: str) -> bool:
+        with suppress(OSError):
+            return digest_of(blocks(self.path(digest))) == digest
         return False
 
     def objects(self) -> Iterator[tuple[str, os.stat_result]]:
@@ -130,6 +171,8 @@ class Store:
                 os.unlink(draft)
                 return node
             os.makedirs(os.path.dirname(self.path(node.content)), 0o700, exist_ok=True)
+            if os.path.exists(self.path(node.content)):  # another process may count on what has this name
+                durable.sync([draft])
             os.replace(draft, self.path(node.content))
             return node
         except BaseException as error:
@@ -153,7 +196,7 @@ class Store:
                     break
                 yield block
         if digest.hexdigest() != node.content:
-            advice = "restore it from a backup, or see that it is gone and start a new run"
+            advice = "a new run that has this content stores it again, and `augments doctor --store` checks all files"
             raise StateError(f"the stored file {path} is missing or damaged; {advice}")
 
     def read(self, node: Node) -> bytes:

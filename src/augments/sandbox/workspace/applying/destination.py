@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from augments.sandbox.workspace.apply import Target
+from augments.sandbox.workspace.applying.plan import Target
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.paths import join, parents, within
 from augments.sandbox.workspace.store import Node
@@ -69,7 +69,7 @@ class Destination:
         if to is not None:
             if home is None and not os.path.lexists(Path(to, path)):
                 before = None  # the user never had it, so it is new to them
-            home, entry = (os.path.realpath(to), path), "."
+            home, entry = (os.fspath(to), path), "."
         elif home is None or (entry == path and after and after.kind == "link"):
             return None
         base = "." if entry == path else entry
@@ -77,4 +77,4 @@ class Destination:
         def is_hidden(inner: str) -> bool:
             return self._hidden.match(join(base, inner).lower())
 
-        return Target(path, Path(home[0]), home[1], before, after, is_hidden, path in self.artefacts)
+        return Target(path, os.path.realpath(home[0]), home[1], before, after, is_hidden, path in self.artefacts)

@@ -1,0 +1,38 @@
+"""augments undo"""
+
+from typing import Annotated
+
+import typer
+
+from augments.cli import options
+from augments.cli.changes import show_applied, show_written
+from augments.cli.terminal import FAILED, one_line, say, stopping_cleanly
+
+
+def command(
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="Default: the run that was last applied to this folder.")
+    ] = None,
+    dry_run: options.DryRun = False,
+    merge: options.Merge = False,
+) -> None:
+    """Take back the last apply, and keep what you have changed since. A second undo takes back the first."""
+    from augments.runner.log import RunLog
+    from augments.runner.nearby import last_applied_here
+
+    log = last_applied_here() if run is None else RunLog.find(run)
+    if last := log.receipt().last:
+        say(
+            one_line(f"the {'undo' if last.undone else 'apply'} of run {log.run_id}, in {', '.join(last.folders)}"),
+            "dim",
+        )
+    with stopping_cleanly():
+        undone = log.undo(merge=merge, dry_run=dry_run)
+    show_written(undone, dry_run)
+    if undone.paths or undone.kept:
+        show_applied(undone, "would take back" if dry_run else "took back")
+    else:
+        say("no file to take back: your folder is as it was before", "green")
+    if undone.paths and not dry_run:
+        say(f"To take this back in turn: augments undo {log.run_id}")
+    raise typer.Exit(FAILED if undone.conflicted or (undone.kept and not undone.paths) else 0)

@@ -1,0 +1,252 @@
+"""Carry out writes so that no crash leaves half of them. The journal's suffix says how far it got.
+
+    .staging    Drafts may exist, and nothing of the user's has changed. To end it, remove the drafts.
+    .writing    The drafts and the old contents are on disk, and files are being replaced. It can be finished or not.
+    .reverting  The old contents are being put back.
+    .done       Every file is in place and on disk. Only the receipt is left to put in place.
+
+Each step waits for the disk before the suffix changes, and can be repeated.
+"""
+
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from augments.core.durable import sync, write_new
+from augments.core.errors import ApplyError, AugmentsError, StateError, WorkspaceError
+from augments.core.home import APPLYING, check_format, state_folder, state_root
+from augments.sandbox.workspace.applying.entries import holds, is_folder, remove, same, status
+from augments.sandbox.workspace.applying.plan import reverse
+from augments.sandbox.workspace.applying.writes import Step, Writer, Writes, node_of
+from augments.sandbox.workspace.store import Store, digests_in
+
+FORMAT = 1
+_NEW, _STAGING, _WRITING, _REVERTING, _DONE = ".new", ".staging", ".writing", ".reverting", ".done"
+_WAIT = 120
+
+
+class Journal:
+    def __init__(self, file: Path, what: str, folders: list[str], writes: Writes, receipt: str | None) -> None:
+        self.file, self.what, self.folders, self.receipt = file, what, folders, receipt
+        self._writes, self._writer = writes, Writer(writes, f".augments-{file.stem}")
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        try:
+            data = json.loads(file.read_bytes())
+            check_format(data["format"], FORMAT, file)
+            return cls(file, data["what"], data["folders"], Writes.from_data(data), data["receipt"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            advice = "it is the journal of an apply that did not end; check your files, and then delete it"
+            raise StateError(f"cannot read {file}: {advice}") from error
+
+    @classmethod
+    def new(cls, what: str, folders: Iterable[str], writes: Writes, receipt: Path | None) -> Self:
+        file = state_folder(APPLYING) / f"{secrets.token_hex(6)}{_NEW}"
+        return cls(file, what, sorted(set(folders)), writes, str(receipt) if receipt else None)
+
+    def carry_out(self, receipt: bytes) -> list[str]:
+        """Give warnings. After an error or an interruption all is as it was, or else the error says what is left."""
+        try:
+            self._stage(receipt)
+            self._enter(_WRITING)
+            self._writer.swap(self._writes.steps)
+            self._writer.sync_folders()
+            self._enter(_DONE)
+            self._close()
+        except BaseException as error:
+            return self._after_failure(error)
+        return self._writer.warnings
+
+    def _stage(self, receipt: bytes) -> None:
+        about = {"format": FORMAT, "what": self.what, "folders": self.folders, "receipt": self.receipt}
+        data = json.dumps(about | vars(self._writes)).encode()
+        Store().sync(digests_in(data) | digests_in(receipt))
+        write_new(self.file, [data])
+        sync([self.file])
+        self._enter(_STAGING)
+        if self.receipt:  # written now, so that no file changes unless the change can be noted
+            try:
+                write_new(self._receipt_draft, [receipt])
+                sync([self._receipt_draft, os.path.dirname(self.receipt)])
+            except OSError as error:
+                raise ApplyError({self.receipt: f"the receipt cannot be written: {error.strerror}"}) from error
+        self._writer.stage()
+
+    @property
+    def _receipt_draft(self) -> str:
+        return f"{self.receipt}.{self.file.stem}.tmp"
+
+    def _enter(self, state: str) -> None:
+        self.file = self.file.rename(self.file.with_suffix(state))
+        sync([self.file.parent])
+
+    def _close(self) -> None:
+        """End it from `.staging` or `.done`."""
+        if self.receipt and status(self._receipt_draft):
+            if self.file.suffix == _DONE:
+                os.rename(self._receipt_draft, self.receipt)
+            remove(self._receipt_draft)
+        if self.receipt and is_folder(folder := os.path.dirname(self.receipt)):
+            sync([folder])
+        if self.file.suffix != _DONE:
+            self._writer.tidy()
+        self.file.unlink()
+        sync([self.file.parent])
+
+    def _after_failure(self, error: BaseException) -> list[str]:
+        cause = _cause(error)
+        try:
+            # An interruption can fall between a rename and the assignment that follows it.
+            found = next(self.file.parent.glob(f"{self.file.stem}.*"), None)
+            self.file = found or self.file
+            outcome = (
+                self.end(may_finish=False) if found else "finished" if self.file.suffix == _DONE else "rolled back"
+            )
+        except (OSError, AugmentsError) as again:
+            later = "the next augments command ends it"
+            if self.file.suffix == _DONE and isinstance(error, Exception):
+                return [*self._writer.warnings, f"the files are written, but not the receipt ({cause}); {later}"]
+            stuck = f"{self.what} failed ({cause}) and cannot be rolled back now ({_cause(again)}); {later}"
+            raise WorkspaceError(stuck) from error
+        if not isinstance(error, Exception):
+            error.add_note(f"{self.what} was {outcome}")
+        elif self.file.suffix == _DONE:
+            return self._writer.warnings
+        elif isinstance(error, OSError):
+            raise ApplyError({str(error.filename or self.file.parent): str(error.strerror)}) from error
+        raise error
+
+    def end(self, may_finish: bool = True) -> str:
+        """Finish it or roll it back, from wherever it stopped. Say which."""
+        kept: Iterable[str] = ()
+        sync([self.file.parent])
+        if self.file.suffix in (_WRITING, _REVERTING):
+            self._writer.end_respelling()
+            self._writer.tidy("folder", "back")  # the other drafts tell which steps are still to be done
+            if not (may_finish and self.file.suffix == _WRITING and self._finish()):
+                kept = self._roll_back()
+        self._close()
+        outcome = "finished" if self.file.suffix == _DONE else "rolled back"
+        return outcome + (f", but for {', '.join(kept)}, which you have changed since" if kept else "")
+
+    def _finish(self) -> bool:
+        """Only if the user has neither touched a file that is still to be written, nor taken one back."""
+        writer, steps = self._writer, self._writes.steps
+        pending = [step for step in steps if writer.is_pending(step)]
+        waiting = {step.path for step in pending}
+        if not (writer.has_all_folders() and all(map(writer.is_ready, pending))):
+            return False
+        if any(_is_undone(step) for step in steps if step.path not in waiting):
+            return False
+        try:
+            writer.swap(pending)
+            writer.sync_folders()
+            writer.tidy()
+        except (OSError, ApplyError):
+            return False
+        self._enter(_DONE)
+        return True
+
+    def _roll_back(self) -> list[str]:
+        """Give the files that stay as they are, because the user's edits since cannot be told from the apply's."""
+        self._enter(_REVERTING)
+        plan = reverse(self._writes, [s for s in self._writes.steps if not self._writer.is_pending(s)], "keep")
+        back = Writer(plan.writes, f".augments-{self.file.stem}-back")
+        back.stage()
+        back.swap(plan.writes.steps)
+        back.sync_folders()
+        self._writer.sync_folders()  # an earlier try may have put files back, and not synced them
+        self._enter(_STAGING)
+        return list(plan.conflicts)
+
+    def touches(self, paths: Iterable[str]) -> bool:
+        return any(os.path.commonpath([path, folder]) in (path, folder) for path in paths for folder in self.folders)
+
+
+def _is_undone(step: Step) -> bool:
+    return step.new is not None and not same(node_of(step.old), step.new.node) and holds(step.path, node_of(step.old))
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ApplyError):
+        return "; ".join(f"{path}: {why}" for path, why in error.problems.items())
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+    return str(error) or "interrupted"
+
+
+@contextmanager
+def exclusive(wait: float = _WAIT) -> Iterator[None]:
+    """Applies take turns. Whoever holds this knows that every other journal's process is gone."""
+    lock = FileLock(state_folder(".") / f"{APPLYING}.lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=wait, poll_interval=0.01)
+    except Timeout:
+        raise StateError(f"another apply has been going on for over {wait:g} s; try again when it has ended") from None
+    except OSError as error:
+        raise StateError(f"cannot lock {lock.lock_file}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def journal_files() -> list[Path]:
+    return sorted((state_root() / APPLYING).glob("*.*"))
+
+
+def recover_locked(paths: Iterable[str] | None, receipt: Path | None = None) -> Iterator[str]:
+    """End what crashes have left in or above these host paths, or for this receipt, and say how. Hold `exclusive`.
+
+    What cannot be ended is an error. With None for `paths` it ends all that it can, and only says what it could not.
+    """
+    for file in journal_files():
+        if file.suffix == _NEW:
+            with suppress(OSError):
+                file.unlink()
+            continue
+        try:
+            journal = Journal.load(file)
+            if paths is None or journal.touches(paths) or (receipt and journal.receipt == str(receipt)):
+                yield from _recover(journal)
+        except AugmentsError as error:
+            if paths is not None:
+                raise
+            yield str(error)
+
+
+def _recover(journal: Journal) -> Iterator[str]:
+    about = f"{journal.what} in {', '.join(journal.folders)} was interrupted"
+    try:
+        # A folder that is missing may be on a disk that is not plugged in.
+        if journal.file.suffix == _DONE or any(map(is_folder, journal.folders)):
+            yield f"{about}; it has now been {journal.end()}"
+    except (OSError, AugmentsError) as error:
+        advice = f"fix that and try again, or delete {journal.file} to leave the files as they are"
+        raise WorkspaceError(f"{about}, and cannot be ended: {_cause(error)}; {advice}") from error
+
+
+def recover(paths: Iterable[str]) -> list[str]:
+    """`recover_locked`, for whoever is about to read these host paths. It waits for an apply that is writing there."""
+    paths = list(paths)
+    for file in journal_files():
+        with suppress(StateError):  # it has just been renamed, or is damaged
+            if not Journal.load(file).touches(paths):
+                continue
+        with exclusive():
+            return list(recover_locked(paths))
+    return []
+
+
+def recover_all() -> list[str]:
+    """`recover_locked` for every folder, unless an apply is going on."""
+    with suppress(StateError), exclusive(wait=0):
+        return list(recover_locked(None))
+    return []

@@ -1,0 +1,54 @@
+"""Names on file systems that ignore case or normalise Unicode, where one file answers to several."""
+
+import os
+import unicodedata
+from contextlib import suppress
+from functools import cache
+
+from augments.sandbox.workspace.applying.entries import is_folder, status
+
+
+def folded(name: str) -> str:
+    """The same for any two names that some file system takes for one."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).upper().casefold())
+
+
+class Spelling:
+    """Asks the file system and assumes nothing, since one folder may ignore case and the next may not."""
+
+    def __init__(self) -> None:
+        self._names = cache(_names)
+        self._by_fold = cache(lambda folder: {folded(name): name for name in self._names(folder)})
+
+    def listed(self, folder: str, path: str) -> str:
+        """A path from `folder`, with each part that exists spelled as its folder lists it."""
+        parts = []
+        for name in path.split("/"):
+            if name not in self._names(folder) and self._names(folder) and status(f"{folder}/{name}"):
+                name = self._by_fold(folder).get(folded(name), name)
+            parts.append(name)
+            folder = f"{folder}/{name}"
+        return "/".join(parts)
+
+    def ignores_case(self, folder: str) -> bool:
+        """False also if the folder has no name to try it with."""
+        names = self._names(folder)
+        other = next((n.swapcase() for n in names if n.isascii() and n.swapcase() not in names), None)
+        return other is not None and status(f"{folder}/{other}") is not None
+
+
+def _names(folder: str) -> frozenset[str]:
+    with suppress(PermissionError):
+        return frozenset(os.listdir(folder) if is_folder(folder) else ())
+    return frozenset()
+
+
+def respell(path: str, name: str, spare: str) -> None:
+    """Give a file or folder another spelling of its name. It passes through the name `spare` only if it must."""
+    folder, old = os.path.split(path)
+    if name in _names(folder) or status(path) is None:
+        return
+    os.rename(f"{folder}/{Spelling().listed(folder, old)}", f"{folder}/{name}")
+    if name not in _names(folder):  # Linux takes a rename onto the same file for done
+        os.rename(f"{folder}/{name}", spare)
+        os.rename(spare, f"{folder}/{name}")
