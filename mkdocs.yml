@@ -39,6 +39,7 @@ nav:
       - cli.md
       - runner.md
       - batches.md
+      - applying.md
       - runs.md
   - Capabilities:
       - shell.md
