@@ -95,3 +95,11 @@ def test_what_cannot_be_a_branch_is_named(project, tmp_path, cli):
     assert "go to no git checkout; name one with --to" in cli("apply", "--branch", "work").stderr
     assert "does not go with --dry-run" in cli("apply", "--branch", "work", "--dry-run").stderr
     assert cli("apply", "--branch", "work", "--to", project).returncode == 0
+
+
+def test_the_commit_of_an_exec_reverts_nothing_that_was_committed_since(project, cli):
+    cli("exec", "--workspace", ".", "--", "sh", "-c", "sed -i 's/line 3$/agent/' a.txt; rm b.txt; touch new")
+    commit(project, {"a.txt": "mine\n", "b.txt": "mine\n"})
+    assert "lacks a.txt, b.txt: you have changed the same lines" in cli("apply", "last", "--branch", "work").stderr
+    assert git(project, "diff", "--name-status", "main", "work") == "A\tnew\n"
+    assert "git branch -D work" in cli("undo", "last").stderr

@@ -16,7 +16,7 @@ from support.disk import CHANGING, READING, Disk, Failing, crash_images, image_o
 from support.folders import contents, fill
 from support.processes import AUGMENTS
 
-from augments import ApplyError, AugmentsError
+from augments import ApplyError, AugmentsError, Runner, WorkspaceError
 from augments.runner.log import RunLog
 from augments.sandbox.workspace.applying.journal import recover_all
 from augments.sandbox.workspace.changes import how_applied
@@ -181,6 +181,35 @@ def test_an_edit_to_a_file_that_was_not_is_kept_and_the_rest_is_rolled_back(smal
     assert contents(small.project) == expected
 
 
+def test_a_file_whose_draft_was_cleaned_away_does_not_count_as_written(small):
+    stopped_after(small, 2)
+    for draft in small.project.glob(".augments-*"):
+        draft.unlink()
+    fill(small.project, {"merge": "mine\n" + (small.project / "merge").read_text()})
+    fill(small.state / "applying", {".DS_Store": "", "stray.txt": ""})
+    assert [outcome.rpartition(" been ")[2] for outcome in recover_all()] == ["rolled back"]
+    assert "merge" in small.apply().merged
+
+
+def test_a_file_that_a_rollback_leaves_is_named(small):
+    def save_meanwhile(operation, path):
+        if operation == "rename" and (small.project / "d/new").exists():
+            fill(small.project, {"d/new": "mine\n", "merge": "mine\n"})
+
+    with Disk([small.project], save_meanwhile), pytest.raises(WorkspaceError, match="rolled back, but for d/new"):
+        small.apply()
+
+
+def test_asking_again_for_an_undo_that_was_killed_finishes_it_and_no_more(project, cli):
+    before, run = contents(project), run_on(project, "echo 1 | tee a.txt b.txt")
+    kill = "import os, augments; os.rename = lambda a, b, r=os.rename: (r(a, b), 'a.txt' in str(b) and os._exit(9))"
+    for again in (lambda: cli("undo"), Runner.undo):
+        run.changes.apply()
+        assert subprocess.run([sys.executable, "-c", f"{kill}; augments.Runner.undo()"]).returncode == 9
+        again()
+        assert contents(project) == before
+
+
 def test_a_new_run_starts_from_a_folder_that_is_whole(small):
     stopped_after(small, 1)
     run = run_on(small.project, "test -f d/new; ! ls .augments-*")
@@ -198,6 +227,7 @@ def test_drafts_are_found_in_a_folder_that_was_moved(tmp_path, state):
 def test_a_journal_waits_for_a_folder_that_is_away_and_gc_spares_what_it_needs(small, cli):
     stopped_after(small, 2)
     away = small.project.rename(small.project.with_name("away"))
+    assert "that folder is not there now; put it back" in cli("runs").stderr
     for file in small.state.glob("objects-v1/*/*"):
         os.utime(file, (0, 0))
     assert cli("gc", "--older-than", 0, "--sandbox", "local").stdout == f"removed run {small.log.run_id}\n"

@@ -13,6 +13,7 @@ from support.disk import image_of
 from support.folders import contents, fill, git
 
 from augments import ApplyError, LocalDir, LocalSandbox, Manifest, Runner, StateError
+from augments.runner.archive import applied
 from augments.runner.log import RunLog
 from augments.sandbox.workspace.lines import Conflict, merge
 
@@ -111,12 +112,12 @@ def test_undo_puts_back_every_file_folder_and_mode_and_can_itself_be_undone(proj
     script = "rm -rf private to-*; mkdir -p to-dir n/m; touch to-dir/y to-file empty/e n/m/o; chmod -x run; ln -s run l"
     changes = run_on(project, f"{EDIT}; {script}").changes
     before = image_of(project)
-    applied = changes.apply()
+    written = changes.apply()
     after = image_of(project)
-    assert (changes.undo(dry_run=True).paths, image_of(project)) == (applied.paths, after)
+    assert (changes.undo(dry_run=True).paths, image_of(project)) == (written.paths, after)
     for expected in (before, after, before):
-        assert (Runner.undo().paths, image_of(project)) == (applied.paths, expected)
-    assert (changes.apply().paths, image_of(project)) == (applied.paths, after)
+        assert (Runner.undo().paths, image_of(project)) == (written.paths, expected)
+    assert (changes.apply().paths, image_of(project)) == (written.paths, after)
 
 
 def test_undo_keeps_what_the_user_changed_before_and_since(project, cli):
@@ -194,3 +195,134 @@ def test_merges_and_their_markers_are_those_of_git(tmp_path):
                 merge(base, ours, theirs)
         assert marked == by_git.stdout or marked.count(b"<<<<<<<") > by_git.returncode > 0  # git joins near ones
     assert conflicts > 10
+
+
+@pytest.mark.parametrize("script", ["truncate -s 3G data/x", "touch data/CACHEDIR.TAG"])
+def test_a_file_that_is_left_out_later_is_not_taken_back(project, script):
+    first = run_on(project, "mkdir data; echo 1 > data/x", script)
+    first.changes.apply()
+    assert (follow_up(first).changes.apply().paths, (project / "data/x").read_text()) == ((), "1\n")
+
+
+def test_a_file_that_the_user_had_already_is_not_taken_back(project):
+    first = run_on(project, "echo same > mine", "rm mine")
+    fill(project, {"mine": "same\n"})
+    first.changes.apply()
+    assert (follow_up(first).changes.apply().paths, (project / "mine").exists()) == ((), True)
+
+
+def test_a_tweak_to_an_output_is_merged(project):
+    first = run_on(project, "mkdir dist; seq 5 > dist/a", "sed -i s/1/one/ dist/a", outputs=["dist/a"])
+    first.changes.apply()
+    tweak(project / "dist/a", "5", "mine")
+    follow_up(first).changes.apply()
+    assert (project / "dist/a").read_text().split() == ["one", "2", "3", "4", "mine"]
+
+
+async def test_older_changes_leave_newer_ones_that_were_applied(project):
+    later = "echo 2 > one; echo 2 > two"
+    run = await asyncio.to_thread(run_on, project, "echo 1 > one", later)
+    pairs = [(run.changes, (await Runner.resume(run.run_id, "more")).changes)]
+    async with LocalSandbox(runner=RUNNER).open(Manifest(entries={".": LocalDir(path=project)})) as session:
+        pairs.append([(await session.exec(script), await session.changes())[1] for script in ("echo 1 > one", later)])
+    for older, newer in pairs:
+        newer.apply()
+        outcome = older.apply()
+        assert (outcome.paths, outcome.warnings[0].endswith("have been applied, and stay: one, two")) == ((), True)
+        assert newer.undo().paths == ("one", "two")
+        assert [older.apply().paths, older.undo().paths] == [("one",)] * 2
+
+
+def test_work_that_was_applied_and_then_lost_from_the_run_is_not_taken_back_after_a_resume(project):
+    first = run_on(project, "echo 1 > one", "echo 2 > two", "echo 3 > three")
+    follow_up(first).changes.apply()
+    file = RunLog.find(first.run_id).folder / "checkpoints.jsonl"
+    file.write_bytes(file.read_bytes()[:-20])
+    assert (follow_up(first).changes.apply().paths, (project / "two").exists()) == (("three",), True)
+
+
+def test_a_log_that_is_cut_before_its_first_checkpoint_still_gives_the_changes(project):
+    log = RunLog.find(run_on(project, "echo 1 > one").run_id)
+    log.file.write_bytes(log.file.read_bytes().partition(b"\n")[0] + b'\n{"ty')
+    with pytest.raises(StateError, match="is cut short"):
+        follow_up(log)
+    assert (applied(log), log.changes().apply().paths) == ("no", ("one",))
+
+
+@pytest.mark.parametrize("then", ["apply part", "remove"])
+def test_a_fork_remembers_an_undo_whatever_becomes_of_the_run_that_it_came_from(project, then):
+    first = run_on(project, "echo 1 > one; echo 2 > two", "echo 3 > three")
+    first.changes.apply()
+    fork = asyncio.run(Runner.resume(asyncio.run(Runner.fork(first.run_id)), "more")).changes
+    assert [fork.apply().paths, first.changes.undo().paths, fork.undo().paths] == [
+        ("three",),
+        ("one", "two"),
+        ("three",),
+    ]
+    if then == "remove":
+        shutil.rmtree(RunLog.find(first.run_id).folder)
+    else:
+        first.changes.apply(["one"])
+    fork.apply()
+    assert git(project, "status", "--short").split() == ["??", "one", "??", "three", "??", "two"]
+
+
+def test_undo_with_merge_completes_an_undo_that_left_conflicts(project, cli):
+    run = run_on(project, "echo agent > b.txt; echo 1 > new")
+    run.changes.apply()
+    mine = contents(fill(project, {"b.txt": "agent mine\n"}))
+    assert f"augments undo {run.run_id} --merge" in cli("undo").stderr
+    assert run.changes.undo(merge=True).conflicted == ("b.txt",)
+    assert (project / "b.txt").read_text() == "<<<<<<< yours\nagent mine\n=======\nb\n>>>>>>> undo\n"
+    assert (run.changes.undo().paths, contents(project)) == (("b.txt", "new"), mine)
+
+
+def test_a_moved_folder_keeps_its_merge_bases_and_undo_does_not_follow_the_link(project, tmp_path):
+    first = run_on(project, "echo 1 > one", "echo 2 > two")
+    first.changes.apply()
+    (project / "one").unlink()
+    project.symlink_to(project.rename(tmp_path / "moved"))
+    with pytest.raises(ApplyError, match="a link has taken its place"):
+        first.changes.undo()
+    assert follow_up(first).changes.apply().paths == ("two",)
+
+
+def test_a_run_is_not_applied_while_a_revert_waits_or_once_the_folder_is_gone(project, tmp_path):
+    first = run_on(project, "echo 1 > one; echo 2 > two", "rm two")
+    log, states = RunLog.find(first.run_id), []
+    for step in (
+        lambda: first.changes.apply(to=tmp_path / "out"),
+        lambda: follow_up(first),
+        lambda: shutil.rmtree(tmp_path / "out"),
+    ):
+        step()
+        states.append(applied(log))
+    assert states == ["yes", "partly", "no"]
+
+
+def test_markers_are_not_written_where_a_folder_is_to_be(project):
+    changes = run_on(project, "rm b.txt; mkdir b.txt; echo y > b.txt/y; echo 1 > new").changes
+    fill(project, {"b.txt": "mine\n"})
+    for outcome in (changes.apply(merge=True, dry_run=True), changes.apply(merge=True)):
+        assert (outcome.paths, sorted(outcome.kept)) == (("new",), ["b.txt", "b.txt/y"])
+
+
+def test_a_renamed_folder_stays_private_and_an_empty_file_is_no_rename(project):
+    fill(project, {"private/key": "k\n", "lock": ""})
+    (project / "private").chmod(0o700)
+    (project / "lock").chmod(0o400)
+    run_on(project, "mv private moved; echo more >> moved/key; rm -f lock; touch __init__.py").changes.apply()
+    assert [(project / name).stat().st_mode & 0o777 for name in ("moved", "__init__.py")] == [0o700, 0o644]
+
+
+def test_a_run_whose_files_a_fork_took_back_is_unapplied_again(project):
+    first = run_on(project, "echo 1 > one")
+    first.changes.apply()
+    assert RunLog.find(asyncio.run(Runner.fork(first.run_id, turn=0))).changes().apply().paths == ("one",)
+    assert (applied(RunLog.find(first.run_id)), first.changes.apply().paths) == ("no", ("one",))
+
+
+def test_resume_with_apply_reverts_even_if_no_change_is_left(project, cli):
+    run_on(project, "echo 1 > one", "rm one").changes.apply()
+    assert (cli("resume", "last", "more", "--apply").returncode, (project / "one").exists()) == (0, False)
+    assert "this is not a folder" in cli("apply", run_on(project, "touch x").run_id, "--to", "a.txt").stderr

@@ -78,14 +78,14 @@ async def test_a_run_of_format_1_is_read_resumed_and_forked(state, tmp_path):
     assert (result.final_output, contents(tmp_path)) == ("Counted.", {"count": "1\n2\n3\n", "link": Path("count")})
 
 
-def test_a_receipt_of_format_1_is_the_merge_base_and_can_be_undone(state, tmp_path, monkeypatch, cli):
+def test_a_receipt_of_format_1_is_the_merge_base_but_cannot_be_undone(state, tmp_path, monkeypatch, cli):
     """The first release ran this in a folder with `a`, `gone` and `kept`, and applied its first two turns."""
     shutil.copytree(FORMAT_1.with_name("format-1-applied"), state, dirs_exist_ok=True)
     for file in state.glob("runs/*/*"):  # of the same length, since the log counts the checkpoints' bytes
         file.write_bytes(file.read_bytes().replace(b"/tmp/project-1", b"/proc/self/cwd"))
     monkeypatch.chdir(fill(tmp_path, {"a": "agent\n2\n3\n4\n5\n", "added": "new\n", "kept": "kept\n"}))
     assert json.loads(cli("runs", "--json").stdout)["runs"][0]["applied"] == "partly"
-    assert cli("undo", "--dry-run").stderr.endswith("modified a\ndeleted added\nadded gone\nwould take back 3 files\n")
+    assert "an earlier version of augments applied it" in cli("undo", "last").stderr
     assert cli("doctor", "--store").returncode == 0
     fork = cli("rewind", "last", "--turn", 0).stdout.strip()
     assert cli("apply", fork, "--dry-run").stderr.endswith("would apply 3 files\n")

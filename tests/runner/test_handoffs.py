@@ -185,8 +185,12 @@ async def test_a_target_keeps_its_model_prompt_output_type_and_output_guardrails
 async def test_the_tree_of_tracing_spans():
     class Collector(agents.TracingProcessor):
         on_trace_end = on_span_end = shutdown = force_flush = lambda *_: None
-        on_trace_start = lambda self, trace: traces.append(trace)
-        on_span_start = lambda self, span: spans.append(span)
+
+        def on_trace_start(self, trace):
+            traces.append(trace)
+
+        def on_span_start(self, span):
+            spans.append(span)
 
     def tree(parent, depth=0):
         for span in (span for span in spans if span.parent_id == parent):

@@ -19,7 +19,9 @@ _COMMANDS = (
 )
 
 
-def _before_any(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+def _before_any(
+    context: typer.Context, version: bool = typer.Option(False, "--version", help="Print the version.")
+) -> None:
     if version:
         from importlib.metadata import version as installed
 
@@ -28,7 +30,8 @@ def _before_any(version: bool = typer.Option(False, "--version", help="Print the
     if any((state_root() / APPLYING).glob("*.*")):
         from augments.sandbox.workspace.applying.journal import recover_all
 
-        for outcome in recover_all():
+        context.obj = recover_all()
+        for outcome in context.obj:
             warn(one_line(outcome))
 
 

@@ -89,7 +89,8 @@ def _as_files(
         report(error)
         if any(problem.startswith("conflict") for problem in error.problems.values()) and not merge:
             say(f"To get conflict markers in those files: augments apply {log.run_id} --merge")
-        say(f"To apply other files alone, name them: augments apply {log.run_id} PATH...")
+        if {change.path for change in changes} > error.problems.keys():
+            say(f"To apply other files alone, name them: augments apply {log.run_id} PATH...")
         raise typer.Exit(exit_code(error)) from None
     show_written(applied, dry_run)
     show_warnings(changes)

@@ -26,7 +26,7 @@ from augments.core.tools import HOST_TOOL
 from augments.runner.branches import has_commits
 from augments.runner.log import RunLog
 from augments.runner.result import RunResult
-from augments.sandbox.workspace.changes import Changes
+from augments.sandbox.workspace.changes import Changes, has_work
 
 Work = Callable[[], Coroutine[Any, Any, RunResult]]
 
@@ -85,7 +85,7 @@ def _conclude(result: RunResult, apply: bool) -> tuple[int, bool]:
     reason = f": {result.reason}" if result.reason else ""
     say(f"{result.status}{reason} ({cost(result.usage)}){'' if changes else '; no files changed'}", "bold")
     code, applied = {"completed": 0, "paused": WAITING, "stopped": FAILED}[result.status], False
-    if apply and changes and result.status == "completed":
+    if apply and has_work(changes) and result.status == "completed":
         code = _apply(changes)
         applied = code == 0
     if not applied:

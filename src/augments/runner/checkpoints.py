@@ -91,8 +91,12 @@ class Checkpoints:
     def state(self) -> Mapping[str, Any]:
         return self._maps.get("state", {})
 
+    @property
+    def receipts(self) -> Receipts:
+        return Receipts(self.file.parent, self.size, self.torn)
+
     def changes(self) -> Changes:
-        changes = changes_from_data(self._maps.get("changes", {}), Receipts(self.file.parent, self.size, self.torn))
+        changes = changes_from_data(self._maps.get("changes", {}), self.receipts)
         return replace(changes, skipped={".": TORN, **changes.skipped}) if self.torn else changes
 
     def workspace(self) -> SavedWorkspace | None:

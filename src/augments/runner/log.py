@@ -21,6 +21,7 @@ from augments.core.claims import is_locked
 from augments.core.errors import ConfigError, StateError
 from augments.core.events import LOG_FORMAT, Event, text_of
 from augments.core.home import state_folder
+from augments.runner import checkpoints
 from augments.runner.checkpoints import Checkpoints
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.operations import Applied, undo
@@ -167,9 +168,11 @@ class RunLog:
         return is_locked(self.folder / "lock")
 
     def checkpoints(self) -> Checkpoints:
-        """As of the last that the log names."""
+        """As of the last that the log names. If it was cut short before the first, as of the last that is whole."""
         records = (record for _, record in self._never_empty(journal.records(self.file, LOG_FORMAT)))
         size = max((int(record["size"]) for record in records if record.get("type") == "checkpoint"), default=0)
+        if not size and (file := self.folder / checkpoints.NAME).exists():
+            size = max((end for end, _ in journal.records(file, checkpoints.FORMAT)), default=0)
         return Checkpoints(self.folder, size)
 
     def changes(self) -> Changes:

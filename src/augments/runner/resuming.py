@@ -31,6 +31,8 @@ def check(state: RunState, message: str | None, answers: Answers | None) -> None
         raise ConfigError(f"the run {state.run_id} had no task, so it cannot be resumed")
     if state.checkpoints.torn and not state.checkpoints.size:
         raise StateError(f"{state.checkpoints.file} has no whole checkpoint, so there is no workspace to go on from")
+    if not past.checkpoint and state.log.changes():
+        raise StateError(f"{state.log.file} is cut short, so the run cannot be resumed; `apply` still has its changes")
     if past.ending and past.ending.status == "completed" and not message:
         raise ConfigError(f"the run {state.run_id} has completed; give a message to go on from there")
     if answers is not None and not past.asked:
@@ -44,6 +46,7 @@ def begin(state: RunState, message: str | None) -> None:
     past = state.past
     state.log.mend()
     state.checkpoints.mend(past.checkpoint)
+    state.checkpoints.receipts.forget_newer()
     status, reason = (past.ending.status, past.ending.reason) if past.ending else (None, None)
     state.go_on(message, after_an_end=status in ("stopped", "completed"))
     if state.checkpoints.torn:

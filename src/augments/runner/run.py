@@ -22,7 +22,7 @@ from augments.runner.resuming import Answers
 from augments.runner.state import RunState
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.session import SandboxSession
-from augments.sandbox.workspace.applying.journal import recover_all
+from augments.sandbox.workspace.applying.journal import finished_undo, recover_all
 from augments.sandbox.workspace.applying.operations import Applied
 
 
@@ -102,9 +102,11 @@ class Runner:
     @staticmethod
     def undo(run_id: str | None = None, *, merge: bool = False, dry_run: bool = False) -> Applied:
         """`Changes.undo` for a stored run. With no id, it is the run that was last applied to the current folder."""
-        for outcome in recover_all():
+        for outcome in (outcomes := recover_all()):
             logging.getLogger("augments").warning(outcome)
         log = last_applied_here() if run_id is None else RunLog.find(run_id)
+        if finished_undo(outcomes, log.run_id):
+            return Applied((), (), (), warnings=tuple(outcomes))
         return log.undo(merge=merge, dry_run=dry_run)
 
     @staticmethod

@@ -88,12 +88,13 @@ class History:
 
     async def changes(self, since: Snapshot | None) -> Changes:
         counts, original = self._selection.counts, self._inventory.tree
+        self._receipts = receipts = replace(self._receipts, version=self._receipts.version + 1)
         listing, tree, missed = await self._capture(lambda path: counts(path) or is_ref(path))
 
         def sum_up() -> Changes:
             self.refs_moved |= any(is_ref(path) and original.get(path) != node for path, node in tree.items())
             changes = self._compare(listing, tree, {path: why for path, why in missed.items() if counts(path)}, since)
-            return replace(changes, _receipts=self._receipts) if since is None else changes
+            return replace(changes, _receipts=receipts) if since is None else changes
 
         return await by_size(len(listing), sum_up)
 

@@ -146,6 +146,7 @@ def apply_hunks(
     request = Request(
         files={change.path: (change.before, change.after) for change in changes._chosen(paths)},
         whole=paths is None,
+        skipped=changes.skipped,
         destination=changes._destination,
         receipts=changes._receipts,
         by_name=changes._by_name,
@@ -176,8 +177,12 @@ def has_work(changes: Changes) -> bool:
 def how_applied(changes: Changes) -> Literal["yes", "partly", "no"] | None:
     """Whether the changes have reached any folder or branch. None if there are none, and nothing was applied."""
     receipt = _receipt(changes)
-    reached = {*((record.name, record.applied) for record in receipt.files.values()), *receipt.branched.items()}
+    folders, names = set(filter(os.path.isdir, {r.folder for r in receipt.files.values()})), {c.path for c in changes}
+    records = [record for record in receipt.files.values() if record.folder in folders]
+    reached = {*((record.name, record.applied) for record in records), *receipt.branched.items()}
     arrived = {(name, _as_git_sees(node)) for name, node in reached}
+    if any(not record.stays and record.name not in names for record in records):  # the agent has reverted it since
+        return "partly"
     if all((change.path, _as_git_sees(change.after)) in arrived for change in changes):
         return "yes" if changes or receipt.branches else None
     return "partly" if reached else "no"

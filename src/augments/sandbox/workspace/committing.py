@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from augments.core.errors import WorkspaceError
-from augments.sandbox.workspace.applying.entries import Entry, create
+from augments.sandbox.workspace.applying.entries import Entry, create, holds
 from augments.sandbox.workspace.applying.plan import Target
 from augments.sandbox.workspace.checkout import Checkout
 from augments.sandbox.workspace.commits import add_branch, make_bare
@@ -43,7 +43,7 @@ async def commit_changes(
         checkout = await asyncio.to_thread(Checkout, git, Path(folder))
         scratch = _Scratch(Path(folder), checkout.personal, parent)
         await scratch.borrow_from(git)
-        made = await scratch.stage({os.path.relpath(target.full, git.work): target for target in targets})
+        made = await scratch.stage({os.path.relpath(t.full, git.work): t for t in targets}, from_start=bool(found))
         commit = await scratch.commit(message, time)
         await add_branch(scratch.folder, commit, git, branch)
         made.title = (await scratch.git("log", "-1", "--format=%h %s", commit)).strip()
@@ -84,8 +84,11 @@ class _Scratch:
         await self.git(*update, stdin=_listed(present), GIT_WORK_TREE=work)
         return {path: blob for path, blob in (await self._blobs()).items() if path in present}
 
-    async def stage(self, targets: Mapping[str, Target]) -> OneCommit:
-        """Put the parent, with the agent's edits and not the user's uncommitted ones, in the index."""
+    async def stage(self, targets: Mapping[str, Target], from_start: bool) -> OneCommit:
+        """Put the parent, with the agent's edits and not the user's uncommitted ones, in the index.
+
+        Unless the parent is the commit `from_start`, it may have later work of the user's, which must not be reverted.
+        """
         await self._read_parent()
         made, committed = OneCommit(), await self._blobs()
         attributes = (
@@ -100,13 +103,17 @@ class _Scratch:
         targets = {path: target for path, target in targets.items() if target.name not in made.left_out}
         before = await self._as_git_stores({path: target.before for path, target in targets.items()})
         after = await self._as_git_stores({path: target.after for path, target in targets.items()})
-        for path in sorted(after):
-            if (base := before.get(path)) == (ours := committed.get(path)):
+        for path, target in sorted(targets.items()):
+            if (ours := committed.get(path)) in (base := before.get(path), theirs := after.get(path)):
                 continue
-            if base and ours and (merged := await self._merged(base, ours, after[path], targets[path])):
+            if base and ours and theirs and (merged := await self._merged(base, ours, theirs, target)):
                 after[path] = merged
-            else:
-                made.with_yours.append(targets[path].name)
+            elif not (from_start or holds(target.full, target.before)):
+                made.left_out[target.name] = "you have changed the same lines since; without --branch, use --merge"
+                after.pop(path, None)
+                committed.pop(path, None)
+            elif theirs:
+                made.with_yours.append(target.name)
         await self._read_parent()
         lines = [f"0 {committed[path][1]}\t{path}" for path in targets if path in committed and path not in after]
         lines += [f"{mode} {blob}\t{path}" for path, (mode, blob) in after.items()]

@@ -21,8 +21,8 @@ from filelock import FileLock, Timeout
 from augments.core.durable import sync, write_new
 from augments.core.errors import ApplyError, AugmentsError, StateError, WorkspaceError
 from augments.core.home import APPLYING, check_format, state_folder, state_root
-from augments.sandbox.workspace.applying.entries import holds, is_folder, remove, same, status
-from augments.sandbox.workspace.applying.plan import reverse
+from augments.sandbox.workspace.applying.entries import holds, is_folder, remove, status
+from augments.sandbox.workspace.applying.plan import repeat, reverse
 from augments.sandbox.workspace.applying.writes import Step, Writer, Writes, node_of
 from augments.sandbox.workspace.store import Store, digests_in
 
@@ -119,6 +119,8 @@ class Journal:
             error.add_note(f"{self.what} was {outcome}")
         elif self.file.suffix == _DONE:
             return self._writer.warnings
+        elif outcome != "rolled back":
+            raise WorkspaceError(f"{self.what} failed ({cause}), and was {outcome}") from error
         elif isinstance(error, OSError):
             raise ApplyError({str(error.filename or self.file.parent): str(error.strerror)}) from error
         raise error
@@ -143,7 +145,7 @@ class Journal:
         waiting = {step.path for step in pending}
         if not (writer.has_all_folders() and all(map(writer.is_ready, pending))):
             return False
-        if any(_is_undone(step) for step in steps if step.path not in waiting):
+        if _may_be_missing([step for step in steps if step.path not in waiting], any(step.new for step in pending)):
             return False
         try:
             writer.swap(pending)
@@ -170,8 +172,19 @@ class Journal:
         return any(os.path.commonpath([path, folder]) in (path, folder) for path in paths for folder in self.folders)
 
 
-def _is_undone(step: Step) -> bool:
-    return step.new is not None and not same(node_of(step.old), step.new.node) and holds(step.path, node_of(step.old))
+def _may_be_missing(steps: list[Step], drafts_left: bool) -> bool:
+    """Whether a step that has no draft is not in its file: the user reverted it, or removed the drafts.
+
+    An edit that conflicts with a step tells nothing. Then the step counts as done only if other drafts are left.
+    """
+    doubtful = [step for step in steps if step.new and not holds(step.path, step.new.node)]
+    if any(holds(step.path, node_of(step.old)) for step in doubtful):
+        return True
+    try:
+        plan = repeat(doubtful)
+    except ApplyError:
+        return True
+    return bool(plan.writes or (plan.conflicts and not drafts_left))
 
 
 def _cause(error: BaseException) -> str:
@@ -199,7 +212,8 @@ def exclusive(wait: float = _WAIT) -> Iterator[None]:
 
 
 def journal_files() -> list[Path]:
-    return sorted((state_root() / APPLYING).glob("*.*"))
+    files = (state_root() / APPLYING).glob("*.*")
+    return sorted(file for file in files if file.suffix in (_NEW, _STAGING, _WRITING, _REVERTING, _DONE))
 
 
 def recover_locked(paths: Iterable[str] | None, receipt: Path | None = None) -> Iterator[str]:
@@ -225,9 +239,10 @@ def recover_locked(paths: Iterable[str] | None, receipt: Path | None = None) -> 
 def _recover(journal: Journal) -> Iterator[str]:
     about = f"{journal.what} in {', '.join(journal.folders)} was interrupted"
     try:
-        # A folder that is missing may be on a disk that is not plugged in.
         if journal.file.suffix == _DONE or any(map(is_folder, journal.folders)):
             yield f"{about}; it has now been {journal.end()}"
+        else:  # it may have been moved, or be on a disk that is not plugged in
+            yield f"{about}, and that folder is not there now; put it back, or delete {journal.file}"
     except (OSError, AugmentsError) as error:
         advice = f"fix that and try again, or delete {journal.file} to leave the files as they are"
         raise WorkspaceError(f"{about}, and cannot be ended: {_cause(error)}; {advice}") from error
@@ -243,6 +258,11 @@ def recover(paths: Iterable[str]) -> list[str]:
         with exclusive():
             return list(recover_locked(paths))
     return []
+
+
+def finished_undo(outcomes: Iterable[str], run_id: str) -> bool:
+    """Whether recovery has just finished this run's undo. Asking for it again must not take it back."""
+    return any(text.startswith(f"the undo of run {run_id} ") and text.endswith(" finished") for text in outcomes)
 
 
 def recover_all() -> list[str]:

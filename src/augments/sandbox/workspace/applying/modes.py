@@ -26,20 +26,22 @@ def new_entry(node: Node, old: Entry | None, restored: Metadata | None) -> Entry
 
 
 def follow_renames(writes: Writes) -> None:
-    """A new file with the content of a removed one takes its mode and metadata. So do the folders above it."""
-    sources = {
-        (step.old.node.content, name): (step.path, step.old)
-        for step in writes.steps
-        if step.old and not step.new and step.old.node.kind == "file"
-        for name in ("", os.path.basename(step.path))
-    }
+    """A new file with the content of a removed one takes its mode and metadata.
+
+    The new folders above it take those of the removed folders, also if only the file's name is the same.
+    """
+    removed = [(s.path, s.old) for s in writes.steps if s.old and not s.new and s.old.node.kind == "file"]
+    by_name = {os.path.basename(path): path for path, _ in removed}
+    by_both = {(old.node.content, os.path.basename(path)): (path, old) for path, old in removed}
+    by_content = {old.node.content: (path, old) for path, old in removed if old.node.size}
     for index, step in enumerate(writes.steps):
         if step.old or not step.new or step.new.metadata or (node := step.new.node).kind != "file":
             continue
-        if source := sources.get((node.content, os.path.basename(step.path))) or sources.get((node.content, "")):
+        path = by_name.get(name := os.path.basename(step.path), "")
+        if source := by_both.get((node.content, name)) or by_content.get(node.content):
             path, (old, metadata) = source
             mode = with_executable(old.mode, not old.mode & 0o100) if (old.mode ^ node.mode) & 0o100 else old.mode
             writes.steps[index] = step._replace(new=Entry(node._replace(mode=mode & _readers(node.mode)), metadata))
-            for folder, former in zip(above(step.path), above(path), strict=False):
-                if folder in writes.made and former in writes.removed:
-                    writes.made[folder] = writes.removed[former]
+        for folder, former in zip(above(step.path), above(path), strict=False):
+            if folder in writes.made and former in writes.removed:
+                writes.made[folder] = writes.removed[former]

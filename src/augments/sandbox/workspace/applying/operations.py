@@ -11,14 +11,16 @@ from pathlib import Path
 
 from augments.core.durable import make_folders, sync
 from augments.core.errors import ApplyError, StateError
+from augments.core.text import clip
 from augments.sandbox.workspace.applying import journal
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.entries import holds
 from augments.sandbox.workspace.applying.plan import Plan, Target, make_plan, reverse
 from augments.sandbox.workspace.applying.receipts import Last, Receipt, Receipts, Record, identity
 from augments.sandbox.workspace.applying.spelling import folded
-from augments.sandbox.workspace.applying.writes import above
+from augments.sandbox.workspace.applying.writes import Writes, above
 from augments.sandbox.workspace.diff import patch
+from augments.sandbox.workspace.paths import within
 from augments.sandbox.workspace.store import Node
 
 
@@ -54,6 +56,8 @@ class Request:
     """Each chosen change's two states."""
     whole: bool
     """Whether they are all the changes, so that what is missing from them has been taken back."""
+    skipped: Collection[str]
+    """Paths that are missing from the changes for another reason."""
     destination: Destination
     receipts: Receipts
     to: str | os.PathLike[str] | None = None
@@ -76,27 +80,33 @@ def apply(request: Request) -> Applied:
     with _alone(map(os.path.realpath, origins), request.receipts):
         receipt = request.receipts.load(lambda: request.destination)
         targets, homeless = _targets(request, receipt)
+        newer = [] if request.again else _applied_later(request, receipt)
         if asked_about not in (None, targets):
             raise StateError("another apply of these changes came in between; choose again")
         applied_before = not all(target.is_change for target in targets)
         targets = [replace(t, after=chosen[t.name]) if t.name in chosen else t for t in targets]
         plan = make_plan(targets, "mark" if request.merge else "refuse")
         warnings = [] if request.dry_run else _write(request, plan, targets, receipt)
+    if newer:
+        warnings.append(f"later changes than these have been applied, and stay: {clip(', '.join(newer), 200)}")
     return replace(_outcome(plan, warnings), homeless=homeless, _applied_before=applied_before)
 
 
 def _targets(request: Request, receipt: Receipt) -> tuple[list[Target], tuple[str, ...]]:
     """Each with what was last applied there as its `before`. Also give the changes that have nowhere to go."""
-    if request.receipts.torn and receipt.checkpoint > request.receipts.checkpoint and not request.again:
+    if request.receipts.torn and _applied_later(request, receipt) and not request.again:
         raise StateError("the run's last checkpoint is lost, and you have applied it already; your files are newer")
     destination, to = request.destination, request.to
+    if to is not None and os.path.exists(to) and not os.path.isdir(to):
+        raise ApplyError({os.fspath(to): "this is not a folder"})
+    _follow_moved_folders(receipt)
     _forget_replaced_folders(receipt)
     targets = [t for name, states in request.files.items() if (t := destination.target(name, *states, to))]
     homeless = tuple(sorted(request.files.keys() - {target.name for target in targets}))
     if homeless and not (request.whole and targets):
         raise ApplyError(dict.fromkeys(homeless, "it came from no folder on the host; name one with --to"))
     for path, record in sorted(receipt.files.items()) if request.whole else ():
-        if record.name not in request.files and not record.by_name:  # the agent has taken it back since
+        if _is_taken_back(record, request):
             back = destination.target(record.name, record.original, record.original, to)
             targets += [back] if back and back.full == path else []
     if gone := {t.name: f"{t.folder} is gone" for t in targets if to is None and not os.path.isdir(t.folder)}:
@@ -106,11 +116,32 @@ def _targets(request: Request, receipt: Receipt) -> tuple[list[Target], tuple[st
         anew = request.again and target.name in request.files
         if (record := receipt.files.get(target.full)) is None or anew:
             return target
+        if record.version > request.receipts.version:
+            return replace(target, before=target.after)
         if target.name in request.by_name and not os.path.lexists(target.full):
             return target
-        return replace(target, before=record.applied)
+        return replace(target, before=record.applied, replaces=target.replaces and not os.path.lexists(target.full))
 
     return list(map(from_last_applied, targets)), homeless
+
+
+def _applied_later(request: Request, receipt: Receipt) -> list[str]:
+    return sorted({record.name for record in receipt.files.values() if record.version > request.receipts.version})
+
+
+def _is_taken_back(record: Record, request: Request) -> bool:
+    """Whether the agent has reverted a change that was applied."""
+    if record.stays or record.name in request.files:
+        return False
+    return not any(within(record.name, path.removesuffix("/")) for path in request.skipped)
+
+
+def _follow_moved_folders(receipt: Receipt) -> None:
+    """A folder that was moved, with a link left in its place, keeps its records."""
+    for old in [folder for folder in receipt.folders if os.path.realpath(folder) != folder]:
+        receipt.folders[new := os.path.realpath(old)] = receipt.folders.pop(old)
+        for path in [path for path, record in receipt.files.items() if record.folder == old]:
+            receipt.files[new + path.removeprefix(old)] = receipt.files.pop(path)._replace(folder=new)
 
 
 def _forget_replaced_folders(receipt: Receipt) -> None:
@@ -126,12 +157,15 @@ def _forget_replaced_folders(receipt: Receipt) -> None:
 
 
 def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt) -> list[str]:
+    apply_id, written = secrets.token_hex(6), {name for name, _, _ in plan.shown}
+
     def record(target: Target) -> Record | None:
         earlier = receipt.files.get(target.full)
         original = earlier.original if earlier else target.before
-        by_name = target.name in request.by_name
-        differs = replace(target, before=original).is_change
-        return Record(target.name, target.folder, original, target.after, by_name) if differs else None
+        if not replace(target, before=original).is_change:
+            return None
+        stays = target.name in request.by_name or (earlier.stays if earlier else target.name not in written)
+        return Record(target.name, target.folder, original, target.after, stays, request.receipts.version, apply_id)
 
     earlier = receipt.note({t.full: record(t) for t in targets if t.is_change and t.name not in plan.conflicts})
     if not (earlier or plan.writes):
@@ -145,31 +179,51 @@ def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt
             sync(run.glob("*.jsonl"))
     except OSError as error:
         raise ApplyError({str(error.filename): str(error.strerror)}) from error
-    receipt.checkpoint = request.receipts.checkpoint
+    request.receipts.update_copies({path: old for path, old in earlier.items() if path not in receipt.files}, {})
     if plan.writes:
-        receipt.last = Last(secrets.token_hex(6), time.time(), False, folders, plan.writes, earlier)
+        receipt.last = Last(apply_id, time.time(), False, folders, plan.writes, earlier)
     return _commit("apply", folders, plan, receipt, request.receipts)
 
 
 def undo(receipts: Receipts, destination: Callable[[], Destination], merge: bool, dry_run: bool) -> Applied:
-    """Take back the last apply or undo."""
+    """Take back the last apply or undo. With `merge`, an undo that left conflicts is completed instead."""
     known = receipts.load(destination).last
     with _alone(known.folders if known else (), receipts):
         receipt = receipts.load(destination)
-        if (last := receipt.last) is None:
-            whose = f"the run {receipts.run.name} has" if receipts.run else "these changes have"
-            hint = f"; it was forked from {receipt.inherited[0]}, which has" if receipt.inherited else ""
-            raise StateError(f"there is nothing to undo: {whose} not been applied{hint}")
-        if gone := [folder for folder in last.folders if not os.path.isdir(folder)]:
-            raise ApplyError(dict.fromkeys(gone, "this folder is gone"))
+        previous = _undoable(receipt, receipts)
+        last = previous.rest if merge and previous.rest else previous
         plan = reverse(last.writes, last.writes.steps, "mark" if merge else "keep")
         _show_respelled(plan, {**receipt.files, **{path: record for path, record in last.earlier.items() if record}})
-        stay = {folded(step.path) for step in last.writes.steps if step.name in plan.conflicts}
-        earlier = receipt.note({path: record for path, record in last.earlier.items() if folded(path) not in stay})
+        left = [step for step in last.writes.steps if step.name in plan.conflicts]
+        stay = {folded(step.path) for step in left}
+        restored = {path: record for path, record in last.earlier.items() if folded(path) not in stay}
+        earlier = receipt.note(restored)
         if dry_run or not (earlier or plan.writes):
             return _outcome(plan, [])
-        receipt.last = Last(last.id, time.time(), not last.undone, last.folders, plan.writes, earlier)
+        writes = plan.writes
+        if last is not previous:  # so that the next undo takes both parts back
+            writes, earlier = previous.writes + writes, previous.earlier | earlier
+        unrestored = {path: record for path, record in last.earlier.items() if path not in restored}
+        rest = replace(last, writes=Writes(left, last.writes.made), earlier=unrestored, rest=None) if left else None
+        receipt.last = Last(last.id, time.time(), not last.undone, last.folders, writes, earlier, rest)
+        if not last.undone:
+            receipts.update_copies(earlier, receipt.files)
         return _outcome(plan, _commit("undo", last.folders, plan, receipt, receipts))
+
+
+def _undoable(receipt: Receipt, receipts: Receipts) -> Last:
+    if (last := receipt.last) is None:
+        why = f"the run {receipts.run.name} has" if receipts.run else "these changes have"
+        if receipt.files and not receipt.copied_from:
+            why += " written no file, or an earlier version of augments applied it and kept too little for an undo"
+        else:
+            why += " not been applied to a folder"
+            why += f"; it was forked from {receipt.copied_from}" if receipt.copied_from else ""
+            why += f"; to remove its branch: git branch -D {' '.join(receipt.branches)}" if receipt.branches else ""
+        raise StateError(f"there is nothing to undo: {why}")
+    if gone := [folder for folder in last.folders if not os.path.isdir(folder) or os.path.realpath(folder) != folder]:
+        raise ApplyError(dict.fromkeys(gone, "this folder is gone, or a link has taken its place"))
+    return last
 
 
 def _show_respelled(plan: Plan, records: Mapping[str, Record]) -> None:
@@ -205,7 +259,7 @@ def _commit(verb: str, folders: list[str], plan: Plan, receipt: Receipt, receipt
     what = f"the {verb} of run {receipts.run.name}" if receipts.run else f"the {verb}"
     data = receipt.encode()
     warnings = journal.Journal.new(what, folders, plan.writes, receipts.file).carry_out(data)
-    receipts.held = None if receipts.run else data
+    receipts.held[:] = b"" if receipts.run else data
     return warnings
 
 

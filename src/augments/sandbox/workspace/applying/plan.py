@@ -255,6 +255,7 @@ class Plan:
         nodes = [node for node in (current, after) if node]
         if (
             self._markers
+            and not any(other.after and path.startswith(f"{target.full}/") for path, other in self._targets.items())
             and all(node.kind == "file" for node in nodes)
             and (both := texts(self._store, current, after))
         ):
@@ -297,20 +298,19 @@ def make_plan(targets: Iterable[Target], on_conflict: OnConflict, undoing: Write
         left |= plan.conflicts
 
 
+def _as_target(step: Step, before: Entry | None, after: Entry | None) -> Target:
+    path, metadata = os.path.relpath(step.path, step.folder), after and after.metadata
+    return Target(step.name, step.folder, path, node_of(before), node_of(after), hidden=None, metadata=metadata)
+
+
+def repeat(steps: Iterable[Step]) -> Plan:
+    """The plan that does these steps on the files as they are now."""
+    return make_plan((_as_target(step, step.old, step.new) for step in steps), "keep")
+
+
 def reverse(writes: Writes, steps: Iterable[Step], on_conflict: OnConflict) -> Plan:
     """The plan that takes these steps of `writes` back."""
-    targets = [
-        Target(
-            step.name,
-            step.folder,
-            os.path.relpath(step.path, step.folder),
-            node_of(step.new),
-            node_of(step.old),
-            hidden=None,
-            metadata=step.old and step.old.metadata,
-        )
-        for step in steps
-    ]
+    targets = [_as_target(step, step.new, step.old) for step in steps]
     plan = make_plan(targets, on_conflict, writes)
     for path, name in writes.respelled.items():
         plan.writes.respelled[f"{os.path.dirname(path)}/{name}"] = os.path.basename(path)

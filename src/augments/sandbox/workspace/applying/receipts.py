@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from augments.core.errors import StateError
 from augments.core.home import check_format, write_whole
 from augments.sandbox.workspace.applying.destination import Destination
-from augments.sandbox.workspace.applying.entries import Entry
-from augments.sandbox.workspace.applying.writes import Step, Writes
+from augments.sandbox.workspace.applying.writes import Writes
 from augments.sandbox.workspace.store import Node
 
 FORMAT = 2
@@ -29,8 +28,11 @@ class Record(NamedTuple):
     folder: str
     original: Node | None
     applied: Node | None
-    by_name: bool = False
-    """Git ignores it, so it is not among the changes, and came out only because the user named it."""
+    stays: bool = False
+    """Whether it stays when the changes no longer have it: git ignores it, or the user had the same file already."""
+    version: int = 0
+    """The `Receipts.version` of the changes that it came from."""
+    apply_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Last:
     writes: Writes
     earlier: dict[str, Record | None]
     """The records that it replaced."""
+    rest: "Last | None" = None
+    """The part of the apply that this undo left, because of conflicts."""
 
 
 @dataclass
@@ -57,16 +61,13 @@ class Receipt:
     branched: dict[str, Node | None] = field(default_factory=dict)
     """By workspace path, what `apply --branch` has put in a branch."""
     branches: list[str] = field(default_factory=list)
-    checkpoint: int = 0
-    """The size of the run's checkpoints when it was last applied."""
-    inherited: tuple[str, str] | None = None
-    """In a fork that has not been applied: the run that these records were copied from, and the id of its `last`."""
+    copied_from: str | None = None
+    """In a fork: the run whose records it started with."""
 
     def note(self, records: Mapping[str, Record | None]) -> dict[str, Record | None]:
         """Give the records that these replace."""
         earlier = {path: self.files.get(path) for path, record in records.items() if self.files.get(path) != record}
         self.files = {path: record for path, record in {**self.files, **records}.items() if record}
-        self.inherited = None
         return earlier
 
     def encode(self) -> bytes:
@@ -92,11 +93,11 @@ class Receipts:
     """Where a receipt is kept: in a run's folder or, for changes that belong to no run, in memory."""
 
     run: Path | None = None
-    checkpoint: int = 0
-    """The size of the checkpoints that the changes were read from."""
+    version: int = 0
+    """Later changes of one run or session have a higher one. For a run it is the size of its checkpoints."""
     torn: bool = False
     """Whether a later checkpoint was lost."""
-    held: bytes | None = None
+    held: bytearray = field(default_factory=bytearray)
 
     @property
     def file(self) -> Path | None:
@@ -106,35 +107,56 @@ class Receipts:
         """Format 1 has no host paths, so only for that is `destination` called."""
         try:
             data = self.file.read_bytes() if self.file else self.held
-            receipt = self._decode(json.loads(data), destination) if data is not None else Receipt()
+            return self._decode(json.loads(data), destination) if data or self.file else Receipt()
         except FileNotFoundError:
             return Receipt()
         except OSError as error:
             raise StateError(f"cannot read the receipt {self.file}: {error.strerror}") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise StateError(f"{self.file} is damaged; delete it") from error
-        if receipt.inherited and self.run:  # the apply that it knows of may have been undone since
-            with suppress(StateError):
-                parent = Receipts(self.run.with_name(receipt.inherited[0])).load(destination)
-                if parent.last and parent.last.id == receipt.inherited[1]:
-                    receipt.files = parent.files
-        return receipt
 
     def _decode(self, data: Any, destination: Callable[[], Destination]) -> Receipt:
-        if data["format"] == 1 and self.file:
-            return _from_format_1(data["files"], destination(), self.file.stat().st_mtime)
+        if data["format"] == 1:
+            return _from_format_1(data["files"], destination())
         check_format(data.pop("format"), FORMAT, self.file)
-        if last := data["last"]:
-            last = Last(**last | {"writes": Writes.from_data(last["writes"]), "earlier": _records(last["earlier"])})
         branched = {name: _node(node) for name, node in data["branched"].items()}
-        return Receipt(**data | {"files": _records(data["files"]), "last": last, "branched": branched})
+        return Receipt(**data | {"files": _records(data["files"]), "last": _last(data["last"]), "branched": branched})
+
+    def _save(self, receipt: Receipt) -> None:
+        assert self.file
+        write_whole(self.file, receipt.encode(), durable=True)
 
     def copy_to(self, fork: Path, destination: Callable[[], Destination]) -> None:
         """A fork has the same merge bases. The undo stays with the run that was applied."""
         if self.file and self.run and self.file.exists():
             receipt = self.load(destination)
-            inherited = (self.run.name, receipt.last.id) if receipt.last else receipt.inherited
-            write_whole(fork / NAME, replace(receipt, last=None, inherited=inherited).encode(), durable=True)
+            files = {path: record._replace(version=0) for path, record in receipt.files.items()}
+            applied_by = self.run.name if receipt.last else receipt.copied_from
+            Receipts(fork)._save(replace(receipt, files=files, last=None, copied_from=applied_by))
+
+    def forget_newer(self) -> None:
+        """For a run that goes on from before a lost checkpoint, so that no apply takes the lost work back."""
+        with suppress(StateError):
+            receipt = self.load(Destination)
+            if receipt.note({path: None for path, record in receipt.files.items() if record.version > self.version}):
+                self._save(receipt)
+
+    def update_copies(self, old: Mapping[str, Record | None], new: Mapping[str, Record | None]) -> None:
+        """A run and its forks hold copies of the same records. Where another has an `old` one, give it the `new`."""
+        ids = {path: record.apply_id for path, record in old.items() if record and record.apply_id}
+
+        def updates(records: Mapping[str, Record | None]) -> dict[str, Record | None]:
+            paths = (path for path, record in records.items() if record and record.apply_id == ids.get(path))
+            return {path: (record := new.get(path)) and record._replace(version=0) for path in paths}
+
+        for file in self.run.parent.glob(f"*/{NAME}") if self.run and ids else ():
+            with suppress(StateError, OSError):  # a run that is damaged, or being removed, must not stop this one
+                if file != self.file and any(map(file.read_text().__contains__, set(ids.values()))):
+                    receipt = (other := Receipts(file.parent)).load(Destination)
+                    receipt.note(updates(receipt.files))
+                    if receipt.last:
+                        receipt.last.earlier.update(updates(receipt.last.earlier))
+                    other._save(receipt)
 
 
 def _node(data: Any) -> Node | None:
@@ -142,19 +164,21 @@ def _node(data: Any) -> Node | None:
 
 
 def _records(data: Mapping[str, Any]) -> dict[str, Record | None]:
-    return {path: r and Record(r[0], r[1], _node(r[2]), _node(r[3]), r[4]) for path, r in data.items()}
+    return {path: r and Record(r[0], r[1], _node(r[2]), _node(r[3]), *r[4:]) for path, r in data.items()}
 
 
-def _from_format_1(files: Mapping[str, Any], destination: Destination, time: float) -> Receipt:
-    """It has each path's two states. All that it has applied counts as one apply, which can be undone."""
-    receipt, writes = Receipt(), Writes()
+def _last(data: Any) -> Last | None:
+    if not data:
+        return None
+    parts = {"writes": Writes.from_data(data["writes"]), "earlier": _records(data["earlier"])}
+    return Last(**data | parts | {"rest": _last(data["rest"])})
+
+
+def _from_format_1(files: Mapping[str, Any], destination: Destination) -> Receipt:
+    """It has each path's two states, but not which files the user had already. So it cannot be undone."""
+    receipt = Receipt()
     for name, states in files.items():
         before, after = map(_node, states)
         if target := destination.target(name, before, after, None):
             receipt.files[target.full] = Record(name, target.folder, before, after)
-            old, new = (node and Entry(node) for node in (before, after))
-            writes.steps.append(Step(name, target.folder, target.full, old, new))
-    if writes:
-        folders = sorted({step.folder for step in writes.steps})
-        receipt.last = Last("", time, False, folders, writes, dict.fromkeys(receipt.files))
     return receipt

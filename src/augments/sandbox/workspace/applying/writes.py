@@ -51,6 +51,10 @@ class Writes:
     def __bool__(self) -> bool:
         return bool(self.steps or self.respelled)
 
+    def __add__(self, other: "Writes") -> "Writes":
+        folders = self.made | other.made, self.removed | other.removed
+        return Writes(self.steps + other.steps, *folders, self.respelled | other.respelled)
+
     @classmethod
     def from_data(cls, data: Any) -> Self:
         steps = [Step(name, folder, path, *map(entry_from, both)) for name, folder, path, *both in data["steps"]]
