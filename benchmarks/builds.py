@@ -19,7 +19,7 @@ def anonymous_memory(cgroup: Path) -> int:
 
 async def main(folder: str, command: str) -> None:
     async with LocalSandbox().open(Manifest(entries={".": LocalDir(path=folder)})) as session:
-        cgroups, memory, tasks, began = session._site._cgroups, 0, 0, time.monotonic()
+        cgroups, memory, tasks, began = session.site._cgroups, 0, 0, time.monotonic()
         build = asyncio.create_task(session.exec(command))
         while not build.done():
             memory = max(memory, anonymous_memory(cgroups["memory"]))

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from augments import Mount, SandboxAgent
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 TURNS = 30
 AUGMENTS = [sys.executable, "-m", "augments"]

@@ -38,10 +38,10 @@ from .review.context import ReviewContext
 from .review.pipeline import review_project
 from .review.report import Finding, ReviewReport
 from .runner.batch import Batch, TaskOutcome
-from .runner.bound import BoundAgent
+from .runner.binding import BoundAgent
+from .runner.mcp_server import serve_mcp
 from .runner.result import RunResult, RunStream
-from .runner.run import Runner
-from .runner.serving import serve_mcp
+from .runner.runner import Runner
 from .sandbox.backends.docker.sandbox import DockerSandbox
 from .sandbox.backends.kubernetes.sandbox import KubernetesSandbox
 from .sandbox.backends.local.policy import SandboxPolicy

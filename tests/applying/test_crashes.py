@@ -17,7 +17,7 @@ from support.folders import contents, fill
 from support.processes import AUGMENTS
 
 from augments import ApplyError, AugmentsError, Runner, WorkspaceError
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.applying.journal import recover_all
 from augments.sandbox.workspace.changes import how_applied
 

@@ -11,7 +11,7 @@ from support.disk import image_of
 from support.folders import contents, fill, git
 from support.processes import at_terminal
 
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 EDIT = "sed -i 's/line 3$/first/; s/line 14$/second/; s/line 25$/third/' a.txt"
 

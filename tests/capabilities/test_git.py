@@ -8,9 +8,9 @@ from support.folders import commit, contents, fill, git, repository
 from support.processes import augments
 
 from augments import ConfigError, Runner, ToolError, WorkspaceError
-from augments.runner.archive import collect
-from augments.runner.branches import has_commits, make_branch
-from augments.runner.log import RunLog
+from augments.runner.storage.branches import has_commits, make_branch
+from augments.runner.storage.cleanup import collect
+from augments.runner.storage.log import RunLog
 from augments.sandbox.capabilities.git import repository as bundling
 from augments.sandbox.capabilities.git.records import FileChange
 from augments.sandbox.workspace.commits import checked
@@ -186,7 +186,7 @@ async def test_a_bundle_that_fails_the_check_stays_out(project):
                 await api.apply("new")
             await sh(bound, "git update-ref HEAD main && git reset -q")
         await sh(bound, "git commit -q --allow-empty -m fine")
-        bundle, original = await api._git.bundle(), bound.session._history._inventory.tree
+        bundle, original = await api._git.bundle(), bound.session.inventory.tree
         cut = Store().put([Store().read(bundle.file)[:-30]])
         for broken, error in [({"commit": "1" * 40}, "must hold one ref"), ({"file": cut}, "index-pack failed")]:
             with pytest.raises(WorkspaceError, match=error):

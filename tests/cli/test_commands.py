@@ -14,7 +14,7 @@ from support.folders import contents, fill, git, repository
 from support.processes import AUGMENTS, augments, nap, running, wait_until
 from support.servers import Reply, calling
 
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sandbox/fix_bug"
 

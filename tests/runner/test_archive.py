@@ -13,8 +13,8 @@ from support.folders import contents, fill
 from support.processes import AUGMENTS
 
 from augments import EncryptedFileCredentialStore, File, LocalSandbox, Manifest, Runner
-from augments.runner import archive
-from augments.runner.log import RunLog
+from augments.runner.storage import cleanup
+from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.store import Store
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -40,7 +40,7 @@ async def test_gc_frees_old_runs_and_spares_what_any_other_run_or_session_needs(
         age(*state.glob("objects-v1/*/*"), *(RunLog.find(run.run_id).file for run in (old, running)))
         async with LocalSandbox().open(Manifest(entries={"live": File(content="live")})) as session:
             snapshot = await session.snapshot()
-            assert archive.collect(older_than=86400).runs == [old.run_id]
+            assert cleanup.collect(older_than=86400).runs == [old.run_id]
             await session.write("live", b"")
             await session.restore(snapshot)
     assert sorted(contents(state / "objects-v1").values()) == ["live", "shared"]
@@ -70,7 +70,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_goes_on_once_there_is_room(sta
 async def test_a_run_of_format_1_is_read_resumed_and_forked(state, tmp_path):
     """These files were written by the first release, and are never to be written again."""
     shutil.copytree(FORMAT_1, state, dirs_exist_ok=True)
-    [row] = map(archive.describe, RunLog.all())
+    [row] = map(cleanup.describe, RunLog.all())
     assert (row["status"], row["turns"], row["task"]) == ("paused", 2, "Count.")
     assert " 1\n+2\ndiff" in RunLog.find(await Runner.fork(row["run_id"], turn=1)).changes().diff()
     result = await Runner.resume(row["run_id"], approve=True)

@@ -12,8 +12,8 @@ from support.folders import contents, fill
 
 from augments import Runner, StateError, tool
 from augments.core.home import state_folder
-from augments.runner import stored_agent
-from augments.runner.log import RunLog
+from augments.runner.storage import agent_record
+from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.store import Store
 
 
@@ -42,7 +42,7 @@ def test_whatever_a_log_names_is_whole_after_a_power_cut_at_any_moment(stored):
             except StateError as error:
                 pytest.fail(f"{where}: {error}")
             saved = checkpoints.workspace()
-            assert (checkpoints.torn, stored_agent.load(log.folder).name) == (False, "test"), where
+            assert (checkpoints.torn, agent_record.load(log.folder).name) == (False, "test"), where
             assert all(Store().is_whole(node.content) for node in (saved.current if saved else {}).values()), where
             finished = sum(event.type == "tool_finished" for event in events)
             held = Store().read(saved.current["a"]) if saved and "a" in saved.current else b"0"

@@ -16,7 +16,7 @@ from augments import (
     SandboxLostError,
     Verdict,
 )
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 
 @function_tool
@@ -205,3 +205,19 @@ async def test_plan_mode_refuses_a_session_that_can_be_written():
     async with agent().sandbox.open() as session:
         with pytest.raises(ConfigError, match="must be read-only"):
             await Runner.run(agent(say(), mode="plan"), "go", session=session)
+
+
+async def test_a_function_tool_words_its_own_timeout_and_a_cancelled_wait_fails_only_the_call():
+    async def explain(context, error):
+        return f"{context.context}: try less than {error.timeout_seconds} s of work"
+
+    @function_tool(timeout=0.01, timeout_error_function=explain)
+    async def hang():
+        await asyncio.Event().wait()
+
+    @function_tool(failure_error_function=None)
+    async def abandoned():
+        raise asyncio.CancelledError
+
+    turns = [call("hang"), call("abandoned", "note: try less than 0.01 s"), say(expect="was cancelled")]
+    assert (await Runner.run(agent(*turns, tools=[hang, abandoned]), "go", info="note")).status == "completed"

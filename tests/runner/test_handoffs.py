@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from support.agents import agent, logged
 from support.raw_model import RawModel, function_call, message, outline
 
-from augments import Runner
+from augments import ConfigError, Runner
+from augments.runner.storage.log import RunLog
 
 
 @agents.function_tool
@@ -225,3 +226,59 @@ async def test_the_tree_of_tracing_spans():
     assert (task.usage["total_tokens"], turn.usage["input_tokens"]) == (36, 10)
     assert (test.tools, test.handoffs, test.output_type) == (["look_up"], ["clerk"], "str")
     assert (function.input, function.output) == ('{"key": "a"}', "value of a")
+
+
+@agents.function_tool(needs_approval=True)
+def pay() -> str:
+    return "paid"
+
+
+@pytest.fixture
+async def handed_over():
+    """A run that is paused in a target, after a handoff whose filter has hidden a tool's result."""
+    calls = [function_call("look_up", key="hidden"), function_call("transfer_to_clerk"), function_call("pay")]
+    model, taken = RawModel(*calls, message("done")), []
+    clerk = agents.Agent(name="clerk", tools=[pay])
+    declared = first(model, agents.handoff(clerk, input_filter=remove_all_tools, on_handoff=lambda _: taken.append(1)))
+    return RunLog.find((await Runner.run(declared, "go")).run_id), declared, taken
+
+
+@pytest.mark.parametrize("plain", [False, True])
+async def test_a_run_is_resumed_in_the_target_with_the_filtered_history(handed_over, plain):
+    log, declared, taken = handed_over
+    again = declared.replace(handoffs=[agents.Agent(name="clerk", tools=[pay])]) if plain else declared
+    assert ((await Runner.resume(log.run_id, agent=again, approve=True)).final_output, taken) == ("done", [1])
+    assert outline(declared.model.requests[-1].items) == [
+        "user: go",
+        "function_call: pay",
+        "function_call_output: paid",
+    ]
+
+
+async def test_a_filter_whose_result_was_not_logged_is_applied_on_resume(handed_over):
+    log, declared, taken = handed_over
+    text = log.file.read_text()
+    log.file.write_text(text[: text.index('{"type":"history_replaced"')])
+    await Runner.resume(log.run_id, "more", agent=declared)
+    assert (outline(declared.model.requests[-1].items), taken) == (["user: go", "user: more"], [1])
+
+
+async def test_a_log_of_the_first_release_never_shows_a_target_what_its_filter_hid(handed_over):
+    log, declared, _ = handed_over
+    lines = log.file.read_text().replace(',"filter_logged":true', "").splitlines(keepends=True)
+    log.file.write_text("".join(line for line in lines if '"history_replaced"' not in line))
+    with pytest.raises(ConfigError, match="fork the run at the turn of that handoff"):
+        await Runner.resume(log.run_id, agent=declared, approve=True)
+    await Runner.resume(await Runner.fork(log.run_id, turn=2), agent=declared)
+    assert outline(declared.model.requests[-1].items) == ["user: go"]
+
+
+async def test_a_handoff_waits_for_the_other_calls_of_its_reply_and_is_needed_for_a_resume():
+    model = RawModel([function_call("transfer_to_clerk"), function_call("pay")], message("done"))
+    declared = first(model, agents.Agent(name="clerk"), tools=[pay])
+    paused = await Runner.run(declared, "go")
+    assert logged(paused, "tool_started") == []
+    await Runner.resume(paused.run_id, agent=declared, approve=True)
+    assert [turn.agent for turn in logged(paused, "turn_started")] == ["test", "clerk"]
+    with pytest.raises(ConfigError, match="no handoff of 'test' leads there"):
+        await Runner.resume(paused.run_id, "more", agent=declared.replace(handoffs=[]))

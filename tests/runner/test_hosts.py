@@ -9,7 +9,7 @@ from support.agents import agent, call, logged, say, shell
 from support.web import resolve_to_loopback, serving
 
 from augments import Approval, Manifest, Runner, Subagent, WorkspaceError
-from augments.runner import host_approvals
+from augments.runner.gate import hosts as host_approvals
 from augments.sandbox.network.rules import HostRequest, Refused, Rules
 
 

@@ -13,7 +13,7 @@ from support.folders import contents, fill, repository
 from support.servers import Reply, calling, failing
 
 from augments import ConfigError, ModelError, Runner, SandboxAgent, StateError, TrustError
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 PUSH = "git push 2>/dev/null; echo {} >> pushed"
 
@@ -68,7 +68,7 @@ async def test_each_waiting_call_is_answered_by_itself():
     assert [request.id for request in (await Runner.resume(first.run_id, approve={a: True})).pending] == [b]
     assert (await Runner.resume(first.run_id, approve={b: "no"})).status == "paused"
     last = await Runner.resume(first.run_id, approve=lambda request: True)
-    assert (last.status, last.run_id, last.changes.diff().endswith("+c\n+a\n+d\n")) == ("completed", first.run_id, True)
+    assert (last.status, last.run_id, last.changes.diff().endswith("+a\n+c\n+d\n")) == ("completed", first.run_id, True)
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
@@ -190,7 +190,7 @@ async def test_trust_is_not_widened(tmp_path):
     (folder / "agent.yaml").write_text(text + "sandbox: {mode: danger-full-access}")
     (folder / "data").rename(folder / "was")
     (folder / "data").symlink_to(tmp_path)
-    with pytest.raises(TrustError, match="would now reach further"):
+    with pytest.raises(TrustError, match="did not have at the start"):
         await Runner.resume(first.run_id, "more")
     (folder / "data").unlink()
     (folder / "was").rename(folder / "data")

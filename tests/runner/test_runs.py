@@ -9,7 +9,7 @@ from support.agents import agent, call, kinds, logged, say, shell
 from support.servers import calling
 
 from augments import CapabilityError, ConfigError, Event, LocalSandbox, ModelError, Runner, StateError
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 
 class Answer(BaseModel):

@@ -9,7 +9,7 @@ from support.folders import fill
 from support.processes import nap, running, wait_until
 
 from augments import ConfigError, Hook, Runner, SandboxAgent, Subagent, TrustError, Verdict, capability
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 
 def aide(*turns, **settings):

@@ -5,7 +5,7 @@ from unittest.mock import create_autospec
 
 import agents
 import pytest
-from support.agents import agent
+from support.agents import agent, logged
 from support.raw_model import RawModel, function_call, message, outline
 
 from augments import ModelError, Runner
@@ -147,3 +147,14 @@ async def test_a_call_of_a_kind_that_the_agent_has_no_tool_for_and_a_refusal_are
     for reply, cause in ((local_tools([])["computer"][1], "computer"), (refusal, "I will not")):
         with pytest.raises(ModelError, match=cause):
             await Runner.run(agent(model=RawModel(reply)), "go")
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_one_that_needs_approval_pauses_the_run(approved):
+    ran, call = [], local_tools([])["shell"][1]
+    tool = agents.ShellTool(executor=lambda request: ran.append("shell") or "out", needs_approval=True)
+    declared = allowing(tool, model := RawModel(call, message("done")))
+    paused = await Runner.run(declared, "go")
+    assert (paused.status, logged(paused, "tool_started")) == ("paused", [])
+    await Runner.resume(paused.run_id, agent=declared, approve=approved)
+    assert (ran, model.requests[-1].items[-1]["type"]) == (["shell"] * approved, "shell_call_output")

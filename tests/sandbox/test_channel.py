@@ -70,7 +70,7 @@ async def test_a_line_that_passed_in_one_listing_is_still_checked_against_the_ne
 
 async def test_a_worker_that_never_answers_is_given_up():
     with pytest.raises(SandboxLostError, match="stopped answering"):
-        await talk("import sys; sys.stdin.buffer.read()", lambda channel: channel.ask("hello", patience=0.1))
+        await talk("import sys; sys.stdin.buffer.read()", lambda channel: channel.ask("hello", reply_timeout=0.1))
 
 
 async def test_the_worker_needs_only_an_interpreter(tmp_path):

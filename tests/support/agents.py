@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from augments import LocalSandbox, Runner, SandboxAgent
-from augments.runner.log import RunLog
+from augments.runner.storage.log import RunLog
 
 RUNNER = os.environ.get("AUGMENTS_TEST_RUNNER", "auto")
 

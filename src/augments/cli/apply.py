@@ -26,7 +26,7 @@ from augments.core.errors import ApplyError, ConfigError
 from augments.core.text import counted
 
 if TYPE_CHECKING:
-    from augments.runner.log import RunLog
+    from augments.runner.storage.log import RunLog
     from augments.sandbox.workspace.applying.choosing import Hunk
 
 _ANSWERS = {
@@ -121,7 +121,7 @@ class _Picker:
 
 
 def _as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None) -> None:
-    from augments.runner.branches import make_branch
+    from augments.runner.storage.branches import make_branch
 
     made = interruptible(lambda: make_branch(log, name, to, repository))
     for title in made.titles:

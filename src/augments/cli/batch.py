@@ -20,8 +20,7 @@ from augments.core.errors import ConfigError
 if TYPE_CHECKING:
     from augments.agent.definition import SandboxAgent
     from augments.runner.batch import TaskOutcome
-    from augments.runner.ledger import Ledger
-    from augments.runner.task_file import BatchTask
+    from augments.runner.task_file import BatchTask, CompletedTasks
 
 Emit = Callable[[dict[str, Any]], None]
 
@@ -36,11 +35,10 @@ def command(
     trust: options.Trust = False,
 ) -> None:
     """Run each task in a sandbox of its own, and print a line of JSON as each ends. A rerun skips what is done."""
-    from augments.runner.ledger import Ledger
-    from augments.runner.task_file import read_tasks
+    from augments.runner.task_file import CompletedTasks, read_tasks
 
     agent = load_agent(file, flags, trust)
-    listed, ledger, tally = read_tasks(tasks, trust), Ledger(agent, tasks), Counter[str]()
+    listed, ledger, tally = read_tasks(tasks, trust), CompletedTasks(agent, tasks), Counter[str]()
     try:
         with ledger.held(), _progress(len(listed), tally) as emit:
             earlier = {task.id: result for task in listed if not again and (result := ledger.result(task))}
@@ -56,9 +54,11 @@ def command(
     raise typer.Exit(WAITING if tally["paused"] else 0)
 
 
-async def _run(agent: "SandboxAgent", tasks: list["BatchTask"], concurrency: int, ledger: "Ledger", emit: Emit) -> None:
+async def _run(
+    agent: "SandboxAgent", tasks: list["BatchTask"], concurrency: int, ledger: "CompletedTasks", emit: Emit
+) -> None:
     from augments.agent.overrides import override
-    from augments.runner.run import Runner
+    from augments.runner.runner import Runner
 
     def prepare(task: "BatchTask") -> tuple["SandboxAgent", str]:
         return override(agent, workspace=task.workspace) if task.workspace else agent, task.task

@@ -13,9 +13,9 @@ from augments.cli.terminal import interruptible, report, say
 from augments.core.errors import AugmentsError, ConfigError, unknown
 from augments.core.tasks import on_daemon_thread
 from augments.runner import lifecycle
-from augments.runner.forking import fork, turn_before_last_message
-from augments.runner.log import RunLog
 from augments.runner.result import RunResult
+from augments.runner.storage.fork import fork, turn_before_last_message
+from augments.runner.storage.log import RunLog
 
 _HELP = "/diff shows the changes, /apply applies them, /undo takes back your last message, /exit or Ctrl-D leaves."
 _COMMANDS = ("/diff", "/apply", "/undo", "/exit", "/quit", "/help")
@@ -64,7 +64,7 @@ class Conversation:
             return said
         with ExitStack() as held:
             if log := self._log:  # it is still in use, and not for `gc` to take
-                held.callback(log.lock().release)
+                held.enter_context(log.lock())
             try:
                 return interruptible(self._listen)
             except KeyboardInterrupt:
@@ -115,13 +115,12 @@ class Conversation:
         say(f"undone; what you took back is still in the run {log.run_id}")
 
     async def _send(self, message: str) -> None:
-        state = self._progress.state(self._agent)
         options = replace(self._progress.options(), follow_up=self._answered)
         with self._progress:
             if log := self._log:
-                result = await lifecycle.resume(state, log, options, message)
+                result = await lifecycle.resume(self._agent, log, options, message)
             else:
-                result = await lifecycle.start(state, message, options)
+                result = await lifecycle.start(self._agent, message, options)
         if result.status != "completed":
             say(f"{result.status}: {result.reason}", "yellow")
 

@@ -35,7 +35,7 @@ def command(
         print((files("augments.sandbox.backends.kubernetes") / "role.yaml").read_text(), end="")
         return
     if store:
-        from augments.runner.verifying import verify_store
+        from augments.runner.storage.verify import verify_store
 
         if file or flags:
             raise ConfigError("--store tries no sandbox, so it takes no FILE and no sandbox flags")

@@ -66,18 +66,17 @@ def _exit_code(result: "ExecResult") -> int:
 
 
 async def _exec(agent: "SandboxAgent", argv: list[str]) -> "ExecResult":
+    from augments.runner.context import Options
     from augments.runner.lifecycle import without_model
-    from augments.runner.options import Options
-    from augments.runner.state import RunState
 
-    state = RunState(agent)
+    run = None
     try:
-        async with without_model(state, Options(command=argv)):
-            return await _run_in(state.session, argv)
+        async with without_model(agent, Options(), argv) as run:
+            return await _run_in(run.session, argv)
     finally:
-        if state.has_log:
+        if run:
             with suppress(BrokenPipeError):
-                show_next_steps(state.checkpoints.changes(), state.run_id)
+                show_next_steps(run.checkpoints.changes(), run.log.run_id)
 
 
 async def _run_in(session: "SandboxSession", argv: list[str]) -> "ExecResult":

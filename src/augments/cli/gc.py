@@ -26,7 +26,7 @@ def command(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask about runs with unapplied changes.")] = False,
 ) -> None:
     """Remove old runs, and the sandboxes of processes that are gone. What is live is left alone."""
-    from augments.runner.archive import collect, expired, has_unapplied
+    from augments.runner.storage.cleanup import collect, expired, has_unapplied
 
     if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([dhms]?)", older_than)):
         raise ConfigError(f"--older-than takes an age such as 30d, 12h or 0, and not {older_than!r}")

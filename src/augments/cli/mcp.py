@@ -21,8 +21,8 @@ def command(
     trust: options.Trust = False,
 ) -> None:
     """Serve an agent's tools to an MCP client. Its changes are a run, for `diff` and `apply`."""
-    from augments.runner.log import RunLog
-    from augments.runner.serving import serve_mcp
+    from augments.runner.mcp_server import serve_mcp
+    from augments.runner.storage.log import RunLog
 
     agent = load_agent(file, flags, trust)
     runs: list[str] = []

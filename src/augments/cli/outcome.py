@@ -23,9 +23,9 @@ from augments.cli.terminal import (
 )
 from augments.core.errors import AugmentsError, ModelError, SandboxUnavailableError, WorkspaceError
 from augments.core.tools import HOST_TOOL
-from augments.runner.branches import has_commits
-from augments.runner.log import RunLog
 from augments.runner.result import RunResult
+from augments.runner.storage.branches import has_commits
+from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.changes import Changes, has_work
 
 Work = Callable[[], Coroutine[Any, Any, RunResult]]

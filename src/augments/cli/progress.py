@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from augments.agent.definition import SandboxAgent
 from augments.cli.asking import TerminalApprover
 from augments.cli.figures import cost
 from augments.cli.garbage import freeze_imports
@@ -14,8 +13,7 @@ from augments.cli.terminal import can_ask, console, one_line, say, warn
 from augments.core import events
 from augments.core.text import counted, printable
 from augments.core.tools import Answer, ApprovalRequest, Effect
-from augments.runner.options import Options
-from augments.runner.state import RunState
+from augments.runner.context import Options
 from augments.sandbox.session.site import Enforcement
 
 
@@ -74,13 +72,9 @@ class Progress:
         finally:
             self.__enter__()
 
-    def state(self, agent: SandboxAgent) -> RunState:
-        """For a run that is shown here."""
-        return RunState(agent, listener=self._show)
-
     def options(self) -> Options:
         """With nobody at a terminal, a call that needs approval pauses the run."""
-        return Options(approve=self._approve if can_ask() else None)
+        return Options(approve=self._approve if can_ask() else None, listener=self._show)
 
     async def _approve(self, request: ApprovalRequest) -> Answer:
         with self.paused():

@@ -28,10 +28,11 @@ def command(
     from augments.cli.outcome import Work, carry_out
     from augments.cli.progress import Progress
     from augments.core.tools import Approval
-    from augments.runner import lifecycle, stored_agent
-    from augments.runner.log import RunLog
-    from augments.runner.past import Past
-    from augments.runner.resuming import Answers
+    from augments.runner import lifecycle
+    from augments.runner.resume import Answers
+    from augments.runner.storage import agent_record
+    from augments.runner.storage.log import RunLog
+    from augments.runner.storage.saved_run import SavedRun
 
     approve = approve or for_good
     if approve and deny:
@@ -43,11 +44,11 @@ def command(
         if approve or deny:
             answers = answer = Approval.FOR_GOOD if for_good else approve
             # A mistyped id must not be taken for a yes to all, with the id as a message.
-            if said and (said.startswith("call_") or said in Past.of(log.events()).asked):
+            if said and (said.startswith("call_") or said in SavedRun.of(log.events()).asked):
                 answers, said = {said: answer}, None
         with options.blaming_flags():
-            agent = override(stored_agent.load(log.folder), **flags)
+            agent = override(agent_record.load(log.folder), **flags)
         unlock(*(handle.store for handle in agent.credentials))
-        return partial(lifecycle.resume, progress.state(agent), log, progress.options(), said, answers)
+        return partial(lifecycle.resume, agent, log, progress.options(), said, answers)
 
     raise typer.Exit(carry_out(prepare, apply=apply, as_json=as_json))

@@ -13,8 +13,8 @@ def command(
     run: options.Run = None,
 ) -> None:
     """Make a new run with the files and the conversation of the end of a turn, and print its id."""
-    from augments.runner.forking import fork
-    from augments.runner.log import RunLog
+    from augments.runner.storage.fork import fork
+    from augments.runner.storage.log import RunLog
 
     show((new := fork(RunLog.find(run), turn)).run_id)
     say(f"Go on with: augments resume {new.run_id} [MESSAGE]")

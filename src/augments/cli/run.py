@@ -37,13 +37,13 @@ def command(
         log = None if replay is None else _log_file(replay)
         agent = load_agent(file, flags | {"replay": log}, trust)
         given = Recording(log).task if log and not task else _task(task, agent)
-        return partial(lifecycle.start, progress.state(agent), given, progress.options())
+        return partial(lifecycle.start, agent, given, progress.options())
 
     raise typer.Exit(carry_out(prepare, apply=apply, as_json=as_json))
 
 
 def _log_file(run: str) -> Path:
-    from augments.runner.log import RunLog
+    from augments.runner.storage.log import RunLog
 
     return Path(run) if run.lower().endswith(".jsonl") else RunLog.find(run).file
 

@@ -15,12 +15,12 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """List the stored runs, newest first, and the disk that they use."""
-    from augments.runner import archive
-    from augments.runner.log import RunLog
+    from augments.runner.storage import cleanup
+    from augments.runner.storage.log import RunLog
 
     logs = [log for log in RunLog.all() if log.file.exists()]
-    shared = archive.shared_files()
-    rows, total = [archive.describe(log, shared) for log in logs[:limit]], archive.disk_in_use()
+    shared = cleanup.shared_files()
+    rows, total = [cleanup.describe(log, shared) for log in logs[:limit]], cleanup.disk_in_use()
     if as_json:
         print(json.dumps({"runs": rows, "count": len(logs), "bytes": total}))
         return

@@ -20,8 +20,8 @@ def command(
 ) -> None:
     """Print a run's timeline, its decisions and its cost."""
     from augments.cli.page import heading, page, spending
-    from augments.runner.log import RunLog
-    from augments.runner.timeline import timeline
+    from augments.runner.storage.log import RunLog
+    from augments.runner.storage.timeline import timeline
 
     if as_json and html:
         raise ConfigError("give one of --json and --html")

@@ -3,9 +3,9 @@
 from typing import Any
 
 from augments.core.events import RunFinished, Usage
-from augments.runner.log import RunLog, jsonable
 from augments.runner.result import RunResult
-from augments.runner.timeline import listed
+from augments.runner.storage.log import RunLog, jsonable
+from augments.runner.storage.timeline import listed
 from augments.sandbox.workspace.changes import Changes
 
 

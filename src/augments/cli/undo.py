@@ -18,8 +18,8 @@ def command(
     merge: options.Merge = False,
 ) -> None:
     """Take back the last apply, and keep what you have changed since. A second undo takes back the first."""
-    from augments.runner.log import RunLog
-    from augments.runner.nearby import last_applied_here
+    from augments.runner.storage.log import RunLog
+    from augments.runner.storage.nearby import last_applied_here
     from augments.sandbox.workspace.applying.journal import finished_undo
 
     log = last_applied_here() if run is None else RunLog.find(run)

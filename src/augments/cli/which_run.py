@@ -9,15 +9,15 @@ from augments.core.errors import StateError
 from augments.core.text import counted
 
 if TYPE_CHECKING:
-    from augments.runner.log import RunLog
+    from augments.runner.storage.log import RunLog
 
 _MOST = 8
 
 
 def which_run(name: str | None, *, ask: bool) -> "RunLog":
     """It is the agent's last run. If a newer one exists, both are named, and with `ask` a terminal's user chooses."""
-    from augments.runner.log import RunLog
-    from augments.runner.nearby import newer_here
+    from augments.runner.storage.log import RunLog
+    from augments.runner.storage.nearby import newer_here
 
     log = RunLog.find(name)
     if name is not None or not (newer := newer_here(log)):

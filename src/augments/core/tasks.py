@@ -1,16 +1,30 @@
-"""Waiting for work, on the event loop or on a thread, and what cancellation does to it."""
+"""Waiting for work on the event loop or on a thread, with timeouts and cancellation."""
 
 import asyncio
+import contextvars
+import inspect
 import threading
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
+TICK = 1.0
+"""The most seconds that one pause of the event loop counts toward a timeout."""
+_pools: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
+
+
+async def maybe_await(value: Any) -> Any:
+    """The result of a callback that may be sync or async."""
+    return await value if inspect.isawaitable(value) else value
+
 
 async def despite_cancellation(work: Awaitable[T]) -> T:
-    """Finish a step though the caller is cancelled during it. Being cancelled again gives up."""
+    """Finish the work even if the caller is cancelled. A second cancellation stops it."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
@@ -19,18 +33,54 @@ async def despite_cancellation(work: Awaitable[T]) -> T:
         raise
 
 
-async def by_size(size: int, work: Callable[..., T], *arguments: object) -> T:
-    """For work that goes over `size` paths. Only for many is it worth a thread, which keeps the event loop free."""
-    return await on_thread(work, *arguments) if size > 500 else work(*arguments)
+async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Cancel each task once, and wait until all have cleaned up. Their errors are dropped."""
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@asynccontextmanager
+async def active_timeout(seconds: float | None) -> AsyncIterator[None]:
+    """`asyncio.timeout`, without the time during which the event loop was blocked or the process was stopped."""
+    loop, left = asyncio.get_running_loop(), float("inf") if seconds is None else seconds
+    timer: asyncio.TimerHandle
+
+    def tick(elapsed: float) -> None:
+        nonlocal left, timer
+        if (left := left - elapsed) <= 0:
+            timeout.reschedule(loop.time())
+        else:
+            timer = loop.call_later(min(left, TICK), tick, min(left, TICK))
+
+    async with asyncio.timeout(None) as timeout:
+        timer = loop.call_later(min(left, TICK), tick, min(left, TICK))
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+async def to_thread(work: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
+    """`asyncio.to_thread`, on a separate pool. Users' sync tools can take every thread of the default one."""
+    if (loop := asyncio.get_running_loop()) not in _pools:
+        _pools[loop] = ThreadPoolExecutor(thread_name_prefix="augments")
+    return await loop.run_in_executor(_pools[loop], partial(contextvars.copy_context().run, work, *arguments, **named))
 
 
 async def on_thread(work: Callable[..., T], *arguments: object) -> T:
-    """Cancellation waits for the thread, so that cleaning up never races with it."""
-    return await despite_cancellation(asyncio.to_thread(work, *arguments))
+    """`to_thread`, but cancellation waits for the thread, so that cleanup never races with it."""
+    return await despite_cancellation(to_thread(work, *arguments))
+
+
+async def by_size(size: int, work: Callable[..., T], *arguments: object) -> T:
+    """Run work that covers `size` paths: on a thread if there are many, and otherwise directly."""
+    return await on_thread(work, *arguments) if size > 500 else work(*arguments)
 
 
 async def on_daemon_thread(work: Callable[..., T], *arguments: object) -> T:
-    """For what may block for good, as reading stdin can. Neither cancellation nor exiting waits for the thread."""
+    """For work that may block forever, such as reading stdin. Neither cancellation nor exit waits for it."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 

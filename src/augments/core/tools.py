@@ -1,6 +1,5 @@
 """What a tool is. A tool declares and runs; the gate does everything around that."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -101,6 +100,17 @@ Approver = Callable[[ApprovalRequest], Answer | Awaitable[Answer]]
 """Gives True, False, or a reason to refuse."""
 
 
+class ApprovalPending(Exception):
+    """Nobody can approve the call now, so it waits and the run pauses."""
+
+
+class FatalError(Exception):
+    """Wraps an error that must end the run, instead of going back to the model as a tool's result."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Tool(ABC, Generic[A]):
     """A function that a model can call. A subclass sets the fields and writes `run`. `A` is its `parameters`."""
 
@@ -165,8 +175,3 @@ def _schema(parameters: type[BaseModel]) -> dict[str, Any]:
                 del argument["anyOf"]
                 argument.update(others[0])
     return schema
-
-
-async def settle(value: Any) -> Any:
-    """The answer of a callback that may be sync or async."""
-    return await value if inspect.isawaitable(value) else value

@@ -20,7 +20,7 @@ from augments.memory.store import MemoryStore
 from augments.memory.terms import note_terms
 
 _APPLICATION_ID = int.from_bytes(b"AugM")
-_PATIENCE = 60
+_TIMEOUT = 60
 """Seconds to wait for another writer."""
 # Closing any descriptor of a file drops the process's locks on it, so no thread may connect to a file
 # while another still holds the descriptor that made it.
@@ -85,7 +85,7 @@ class _SqliteRecords(SqlRecords):
     def __init__(self, path: str) -> None:
         self.where = f"the memory store {path}"
         with self._reporting():
-            self._db = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)
+            self._db = sqlite3.connect(path, timeout=_TIMEOUT, isolation_level=None)
             try:
                 self._set_up()
             except BaseException:
@@ -121,7 +121,7 @@ class _SqliteRecords(SqlRecords):
 
     def _log_ahead(self) -> None:
         # SQLite's own waiting does not cover two connections that both change the journal mode.
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while True:
             try:
                 self._run("PRAGMA journal_mode = WAL")

@@ -13,6 +13,7 @@ from openai import AsyncOpenAI
 
 from augments.core.errors import AugmentsError, ContextError, ModelError
 from augments.core.events import Event, Item, ModelRetried, TextDelta, Usage, text_of
+from augments.core.tasks import active_timeout
 from augments.core.tokens import fetch_vocabulary
 from augments.models.chat import attachments_apart
 from augments.models.endpoint import Endpoint, resolve
@@ -99,7 +100,7 @@ class Client:
         attempt = 1
         while True:
             try:
-                async with asyncio.timeout(request.settings.timeout):
+                async with active_timeout(request.settings.timeout):
                     response = await self._attempt(request, emit, live)
                 self._reached = True
                 return response

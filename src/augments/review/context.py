@@ -1,12 +1,12 @@
 """All that the checks know of a project."""
 
-import asyncio
 import os
 from collections.abc import Collection, Mapping
 from posixpath import normpath
 from subprocess import CompletedProcess
 from typing import Any
 
+from augments.core.tasks import to_thread
 from augments.review.linking import folders_above, import_roots, link_imports, pair_tests
 from augments.review.project import Project
 from augments.review.reading import Reading
@@ -66,4 +66,4 @@ class ReviewContext:
 async def build_context(project: Project) -> ReviewContext:
     reading = Reading(project)
     await reading.walk()
-    return await asyncio.to_thread(ReviewContext, reading)
+    return await to_thread(ReviewContext, reading)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Collection, Mapping
 from pathlib import Path
 
 from augments.core.errors import ConfigError, SandboxLostError, unknown
-from augments.core.tools import settle
+from augments.core.tasks import maybe_await, to_thread
 from augments.review.check import ReviewCheck
 from augments.review.context import ReviewContext, build_context
 from augments.review.history import unchanged_since
@@ -94,11 +94,11 @@ async def run_checks(
 
 async def _attempt(check: ReviewCheck, context: ReviewContext) -> list[Finding] | BaseException:
     try:
-        result = await settle(await asyncio.to_thread(check.run, context))
+        result = await maybe_await(await to_thread(check.run, context))
         if isinstance(result, AsyncIterable):
             found = [finding async for finding in result]
         else:
-            found = await asyncio.to_thread(list, result)
+            found = await to_thread(list, result)
         if strangers := [finding for finding in found if not isinstance(finding, Finding)]:
             raise TypeError(f"it gave {strangers[0]!r}, which is no Finding")
         return [finding.model_copy(update={"check": check.name}) for finding in found]

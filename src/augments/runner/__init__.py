@@ -1,1 +1,1 @@
-"""Running an agent: binding, the gate, the loop and the log."""
+"""Run an agent. Start reading at `loop`."""

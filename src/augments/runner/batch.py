@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 from augments.core.errors import ConfigError
+from augments.core.tasks import cancel_and_wait
 from augments.runner.result import RunResult
 from augments.sandbox.session.egress import Audit
 from augments.sandbox.session.pool import SandboxPool
@@ -33,7 +34,7 @@ class TaskOutcome:
     """What `Runner.run` would have raised."""
 
 
-class Spares:
+class WarmSandboxes:
     """Opens the sandboxes of a batch. Once two runs have asked for the same, the rest are opened ahead, in a pool."""
 
     def __init__(self, size: int, total: float) -> None:
@@ -70,14 +71,14 @@ class Batch:
     """
 
     def __init__(
-        self, run: Callable[[Any, Spares], Awaitable[RunResult]], tasks: Iterable[Any], concurrency: int
+        self, run: Callable[[Any, WarmSandboxes], Awaitable[RunResult]], tasks: Iterable[Any], concurrency: int
     ) -> None:
         if isinstance(tasks, str):
             raise ConfigError("tasks must be a list of tasks, not one text")
         if concurrency < 1:
             raise ConfigError(f"concurrency must be at least 1, not {concurrency}")
         self._run, self._waiting, self._concurrency = run, enumerate(tasks), concurrency
-        self._spares = Spares(min(concurrency, _SPARES), len(tasks) if isinstance(tasks, Sized) else math.inf)
+        self._spares = WarmSandboxes(min(concurrency, _SPARES), len(tasks) if isinstance(tasks, Sized) else math.inf)
         self._running: set[asyncio.Task[TaskOutcome]] = set()
 
     async def __aenter__(self) -> Self:
@@ -114,8 +115,5 @@ class Batch:
             return TaskOutcome(index=index, task=task, error=error)
 
     async def _stop(self) -> None:
-        for task in self._running:
-            if not task.cancelling():
-                task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        await cancel_and_wait(self._running)
         await self._spares.close()

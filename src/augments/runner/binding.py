@@ -1,107 +1,185 @@
-"""Bind an agent's capabilities to a sandbox session, and take them down again."""
+"""Open a run's sandbox and bind its capabilities to it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-from augments.agent.problems import conflicts, idle_rules
-from augments.core.errors import CapabilityError, ConfigError, SandboxLostError
-from augments.core.events import Notice, SandboxOpened
+from augments.core.errors import CapabilityError, ConfigError, SandboxLostError, unknown
+from augments.core.events import Notice, SandboxOpened, Waiting
 from augments.core.tasks import despite_cancellation
-from augments.core.tools import Tool, ToolCall
+from augments.core.tools import CapabilityResult, Tool, ToolCall
+from augments.policy.broker import CapabilityBroker
 from augments.policy.credentials import SANDBOX
-from augments.policy.stores import InMemoryCredentialStore
-from augments.runner.approvals import Approvals
-from augments.runner.checkpointer import Checkpointer
-from augments.runner.clones import Clones
-from augments.runner.gate import Gate
-from augments.runner.host_approvals import HostApprovals
-from augments.runner.log import jsonable
-from augments.runner.opening import adopt_session, new_session
-from augments.runner.options import Options
-from augments.runner.permits import Permits
-from augments.runner.prompt import Prompt
-from augments.runner.state import RunState
-from augments.runner.toolbox import check_gateable
-from augments.sandbox.capabilities.authoring.parts import Subagent
+from augments.runner.capabilities import BoundCapabilities
+from augments.runner.context import Run, RunContext
+from augments.runner.gate.approvals import Approvals
+from augments.runner.gate.gate import Gate
+from augments.runner.gate.hosts import HostApprovals
+from augments.runner.gate.permissions import Permissions
+from augments.runner.prompt.system import Prompt
+from augments.runner.storage.checkpointer import Checkpointer
+from augments.runner.storage.log import jsonable
+from augments.sandbox.session.sandbox import to_stderr
+from augments.sandbox.session.session import SandboxSession
+from augments.sandbox.workspace.manifest import Manifest, Mount
+
+_LEASES, _PROMPT = "", "(prompt)"
+"""Their keys in a checkpoint, beside the capabilities' ids. No id is empty or has brackets."""
 
 
-async def prepare(state: RunState) -> None:
-    """Refuse an agent that cannot work, and learn its secrets, before anything is started."""
-    if found := [problem for _, problem in conflicts(state.agent)]:
-        raise CapabilityError("; ".join(found))
-    for _, problem in idle_rules(state.agent):
-        raise ConfigError(problem)
-    check_gateable((tool for tool in state.agent.tools if not isinstance(tool, str | Subagent)), state)
-    for handle in state.agent.credentials:
-        secret = (await asyncio.to_thread(handle.store.get, handle.name)).reveal()
-        state.redactor.add(secret)
-        narrowed = {"intent": "read"} if handle.subject == SANDBOX and state.mode != "agent" else {}
-        state.credentials.append(handle.replace(store=InMemoryCredentialStore({handle.name: secret}), **narrowed))
+@asynccontextmanager
+async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: bool) -> AsyncIterator[RunContext]:
+    """On exit the capabilities are disposed of, the changes are saved, and then the sandbox closes."""
+    agent, options, parent, log = run.agent, run.options, run.options.parent, run.log
+    agents = [agent, *(ancestor.agent for ancestor in run.ancestors)]
+    capabilities = BoundCapabilities(agent)
+    manifest = capabilities.extend(options.session.manifest if options.session else agent.workspace)
+    permissions = Permissions(agent, log, parent.brokers if parent else [])
+    approvals = Approvals(agents, log, options.approve)
+    hosts = parent.run.hosts if parent else HostApprovals(agent, approvals, run.saved)
+
+    async def save_state() -> dict[str, Any] | None:
+        if not capabilities.initialized:
+            return None
+        states = {_LEASES: permissions.broker.save(), **await capabilities.save_states()}
+        return states | ({_PROMPT: dict(prompt.fixed)} if prompt.fixed else {})
+
+    async def after_call(call: ToolCall) -> None:
+        await hosts.wait_for_answers()
+        if prompt.agents_md and resumable:
+            await prompt.agents_md.follow(call, run.budget.turns)
+
+    async with AsyncExitStack() as stack:
+        if not parent:
+            stack.push_async_callback(hosts.aclose)
+            await hosts.resume(run.services.tell)
+        if session := options.session:
+            await _adopt_session(run, manifest, session)
+        else:
+            session = await stack.enter_async_context(_open_session(run, manifest, hosts))
+        prompt = Prompt(agents, session, run.services, capabilities, manifest)
+        checkpointer = Checkpointer(
+            log,
+            run.checkpoints,
+            session,
+            save_state if resumable else None,
+            turn=lambda: run.budget.turns,
+            since=await session.snapshot() if options.session and not parent else None,
+            watched=list(map(str, agent._files)),
+            parent=parent.run.checkpointer if parent else None,
+        )
+        order = parent.run.gate.order if parent and not parent.fork else asyncio.Lock()
+        gate = Gate(
+            log, run.services, session, capabilities.hooks, permissions, approvals, checkpointer, order, after_call
+        )
+        stack.push_async_exit(partial(_save_changes, checkpointer))
+        log.emit(SandboxOpened(root=session.root, enforcement=jsonable(session.enforcement)))
+        for text in session.notices:
+            log.emit(Notice(text=text))
+        await capabilities.initialize(session, run.services, stack)
+        states = run.checkpoints.state
+        permissions.broker.restore(states.get(_LEASES, {}), run.saved.lease_uses)
+        prompt.fixed.update(states.get(_PROMPT, {}))
+        await capabilities.restore_states(states)
+        if resumable:  # without a model, the prompt may never be needed
+            await prompt.read_fixed_parts()
+        yield RunContext(
+            **vars(run),
+            session=session,
+            capabilities=capabilities,
+            prompt=prompt,
+            permissions=permissions,
+            approvals=approvals,
+            hosts=hosts,
+            checkpointer=checkpointer,
+            gate=gate,
+            subagent_tool=subagent_tool,
+        )
 
 
-class Binding:
-    """The parts that one run works with. `subagent_tool` is given from above, since a subagent is a whole run."""
+async def _save_changes(checkpointer: Checkpointer, _: object, error: BaseException | None, __: object) -> None:
+    try:
+        await despite_cancellation(checkpointer.save(files=True))
+    except SandboxLostError:
+        if error is None:  # otherwise report that error; the last checkpoint still has the earlier changes
+            raise
 
-    def __init__(
-        self,
-        state: RunState,
-        options: Options,
-        subagent_tool: Callable[["Binding", Subagent, str], Tool[Any]],
-        *,
-        resumable: bool,
-    ) -> None:
-        self.state, self._options = state, options
-        self.clones = Clones(state, partial(subagent_tool, self))
-        self.hooks = self.clones.hooks
-        self.permits = Permits(state)
-        self.approvals = Approvals(state, options.approve)
-        self.hosts = options.hosts or HostApprovals(state, self.approvals)
-        self._manifest = self.clones.extend(options.session.manifest if options.session else state.agent.workspace)
-        self.prompt = Prompt(state, self.clones, self._manifest)
-        self.checkpointer = Checkpointer(state, self.clones, self.permits, self.prompt, resumable=resumable)
-        self.gate = Gate(state, self.hooks, self.permits, self.approvals, self.checkpointer, self._after_call)
 
-    async def _after_call(self, call: ToolCall) -> None:
-        await self.hosts.settle()
-        if self.prompt.agents_md and self.checkpointer.resumable:
-            await self.prompt.agents_md.follow(call)
+def _open_session(run: Run, manifest: Manifest, hosts: HostApprovals) -> AbstractAsyncContextManager[SandboxSession]:
+    agent, options = run.agent, run.options
+    sandbox = agent.sandbox if agent.mode == "agent" else agent.sandbox.replace(mode="read-only")
+    open_sandbox = partial(options.opener, sandbox) if options.opener else sandbox.open
+    if sandbox.network and sandbox.network.ask:
+        open_sandbox = partial(open_sandbox, ask_host=hosts.ask)
+    return open_sandbox(
+        manifest,
+        credentials=run.credentials,
+        audit=run.log.emit,
+        placed=_added_entries(agent.workspace, manifest),
+        report=(lambda text: run.log.emit(Waiting(text=text))) if options.listener else to_stderr,
+        saved=run.checkpoints.workspace() or (options.parent.fork if options.parent else None),
+    )
 
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[Self]:
-        """On the way out the capabilities are disposed of, the changes are kept, and then the sandbox closes."""
-        state = self.state
-        async with AsyncExitStack() as stack:
-            if not self._options.hosts:
-                stack.push_async_callback(self.hosts.aclose)
-                await self.hosts.resume()
-            await self._get_session(stack)
-            stack.push_async_exit(self._keep_changes)
-            state.emit(SandboxOpened(root=state.session.root, enforcement=jsonable(state.session.enforcement)))
-            for text in state.session.notices:
-                state.emit(Notice(text=text))
-            await self.clones.initialize(stack)
-            await self.checkpointer.restore()
-            if self.checkpointer.resumable:  # else the prompt may never be asked for
-                await self.prompt.look_around()
-            yield self
 
-    async def _get_session(self, stack: AsyncExitStack) -> None:
-        state, given = self.state, self._options.session
-        if given is None:
-            opening = new_session(state, self._manifest, self._options.opener, self.hosts.ask)
-            state.session = await stack.enter_async_context(opening)
-            return
-        await adopt_session(state, self._manifest, given)
-        state.session = given
-        if not state.caller:
-            self.checkpointer.since = await given.snapshot()
+async def _adopt_session(run: Run, manifest: Manifest, session: SandboxSession) -> None:
+    agent, own = run.agent, session.manifest
+    added = _added_entries(own, manifest)
+    if any(handle.subject == SANDBOX for handle in agent.credentials):
+        raise ConfigError("a session that is open cannot take credentials; pass them to its `open`")
+    if agent.mode == "plan" and session.enforcement.mode != "read-only":
+        raise ConfigError("plan mode runs commands, so the session that it is given must be read-only")
+    if manifest.replace(environment=own.environment) != own.with_entries(added):
+        raise ConfigError("a capability changes the manifest in a way that an open session cannot follow")
+    session.environment |= manifest.environment
+    await session.place(added)
 
-    async def _keep_changes(self, _: object, error: BaseException | None, __: object) -> None:
-        try:
-            await despite_cancellation(self.checkpointer.save(files=True))
-        except SandboxLostError:
-            if error is None:  # else that error is the one to tell, and the last turn's changes stand
-                raise
+
+def _added_entries(own: Manifest, extended: Manifest) -> dict[str, Any]:
+    """What the capabilities added to the manifest. It belongs to the session, and stays out of the diff."""
+    added = {path: entry for path, entry in extended.entries.items() if path not in own.entries}
+    return {path: entry for path, entry in added.items() if path != "." and not isinstance(entry, Mount)}
+
+
+class BoundAgent:
+    """What `Runner.bind` gives: an agent whose capabilities are bound to a session and initialized."""
+
+    session: SandboxSession
+    """The open sandbox. What is done through it directly does not pass the gate."""
+    run_id: str
+    """The run that its calls and changes are kept as."""
+    broker: CapabilityBroker
+    """This run's leases, to look at or revoke."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._run, self._capabilities = run, run.capabilities
+        self.session, self.run_id, self.broker = run.session, run.log.run_id, run.permissions.broker
+
+    def get(self, id: str) -> Any:
+        """This binding's own clone of a capability. An unknown id is a `CapabilityError`."""
+        if id not in self._capabilities.by_id:
+            raise CapabilityError(unknown("capability", id, self._capabilities.by_id))
+        return self._capabilities.by_id[id]
+
+    def is_initialized(self, id: str) -> bool:
+        """Whether this capability has been initialized, and not yet disposed of."""
+        return id in self._capabilities.initialized
+
+    async def tools(self) -> list[Tool[Any]]:
+        """What the model would be offered now."""
+        return (await self._run.toolset()).offered()
+
+    async def instructions(self) -> str:
+        """The system prompt as it stands now."""
+        return await self._run.prompt.text()
+
+    async def call(self, tool: str, arguments: Mapping[str, Any] | str = "{}") -> CapabilityResult:
+        """Call a tool as the model would, through the gate. `arguments` is a mapping, or JSON text.
+
+        A refusal, bad arguments and a tool's error are results. Only what would end a run is raised.
+        """
+        call = {"call_id": f"call_{secrets.token_hex(6)}", "name": tool, "arguments": arguments}
+        [result] = await self._run.gate.run(await self._run.toolset(), [call])
+        return result

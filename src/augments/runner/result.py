@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from augments.core.errors import ConfigError
 from augments.core.events import Event, Item, Status, Usage
+from augments.core.tasks import cancel_and_wait
 from augments.core.tools import ApprovalRequest
 from augments.sandbox.workspace.changes import Changes
 
@@ -63,10 +64,7 @@ class RunStream:
         self._task.result()
 
     async def _stop(self) -> None:
-        if self._task and not self._task.done():
-            if not self._task.cancelling():
-                self._task.cancel()
-            await asyncio.wait([self._task])
+        await cancel_and_wait([self._task] if self._task and not self._task.done() else [])
 
     @property
     def result(self) -> RunResult:

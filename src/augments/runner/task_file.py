@@ -1,18 +1,27 @@
-"""A file of tasks for a batch."""
+"""A file of tasks for a batch, and the record of which of them are done."""
 
+import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+from filelock import FileLock, Timeout
 from pydantic import BeforeValidator, Field, ValidationError
 
+from augments.agent.definition import SandboxAgent
 from augments.agent.trust import asks
+from augments.core import journal
 from augments.core.documents import explain, read_text
-from augments.core.errors import FileFormatError
+from augments.core.errors import FileFormatError, StateError
+from augments.core.home import check_format, state_folder
 from augments.core.spec import HostPath, Spec
+from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.manifest import LocalDir
 
+FORMAT = 1
 MAX_BYTES = 100_000_000
 
 
@@ -61,3 +70,51 @@ def _parse(line: str, number: int, folder: Path, trust: bool) -> BatchTask:
     if task.workspace and not trust and any(asks(LocalDir(path=task.workspace), folder.resolve())):
         raise ValueError(f"{task.workspace} reaches outside this file's folder, so it needs --trust")
     return task
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class CompletedTasks:
+    """A task is done if it completed with the same text, workspace path and agent. Where it ran does not count."""
+
+    def __init__(self, agent: SandboxAgent, tasks: Path) -> None:
+        declared = agent.model_dump(mode="json", exclude={"sandbox", "budget"}, exclude_defaults=True)
+        self._agent = _digest(declared, [script.read_bytes().hex() for script in agent._files[1:] if script.is_file()])
+        self._file = state_folder("batches") / f"{_digest(os.path.realpath(tasks))}.jsonl"
+        self._tasks = tasks
+        self._done: dict[str, dict[str, Any]] = {}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        lock = FileLock(f"{self._file}.{self._agent}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StateError(f"another batch is running {self._tasks} with this agent") from None
+        try:
+            self._load()
+            yield
+        finally:
+            lock.release()
+
+    def _load(self) -> None:
+        for line in self._file.read_bytes().splitlines() if self._file.exists() else ():
+            with suppress(ValueError):  # a crash tore it, so that task runs again
+                entry = json.loads(line)
+                check_format(entry["format"], FORMAT, self._file)
+                self._done[entry["key"]] = entry["result"]
+
+    def _key(self, task: BatchTask) -> str:
+        return _digest(self._agent, task.model_dump(mode="json"))
+
+    def result(self, task: BatchTask) -> dict[str, Any] | None:
+        return self._done.get(self._key(task))
+
+    def add(self, task: BatchTask, result: dict[str, Any]) -> None:
+        """The answer is kept as the run's log has it, with secrets masked."""
+        *_, ending = RunLog.find(result["run_id"]).events()
+        result = result | {"final_output": getattr(ending, "final_output", None)}
+        line = json.dumps({"format": FORMAT, "key": self._key(task), "result": result})
+        journal.append(self._file, f"\n{line}".encode(), durable=True)  # on a line of its own, even after a torn one

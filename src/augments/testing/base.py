@@ -10,7 +10,7 @@ import pytest
 import pytest_asyncio
 
 from augments.core.errors import SandboxUnavailableError
-from augments.core.tools import settle
+from augments.core.tasks import maybe_await
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.session import SandboxSession
 
@@ -69,5 +69,5 @@ async def output(session: SandboxSession, command: str) -> str:
 
 async def eventually(condition: Callable[[], object]) -> None:
     async with asyncio.timeout(90):
-        while not await settle(condition()):
+        while not await maybe_await(condition()):
             await asyncio.sleep(0.03)

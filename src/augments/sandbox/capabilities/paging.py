@@ -1,6 +1,5 @@
 """Cut what a tool says into pages, so that the gate's cap on a result loses nothing."""
 
-import asyncio
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
@@ -10,6 +9,7 @@ from pydantic import Field
 
 from augments.core.errors import ToolError
 from augments.core.services import RunServices
+from augments.core.tasks import to_thread
 
 PageNumber = Annotated[int, Field(ge=1)]
 
@@ -41,7 +41,7 @@ def pick_page(pages: Sequence[str], number: int) -> str:
 
 async def paged(text: str, number: int, services: RunServices) -> str:
     """One page of a text, cut between lines where it can be. Secrets are masked first, so that none is cut in two."""
-    text, size = await asyncio.to_thread(services.redact, text), page_size(services)
+    text, size = await to_thread(services.redact, text), page_size(services)
     pages, start = [], 0
     while len(text) - start > size:
         limit = start + size

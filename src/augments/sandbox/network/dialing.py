@@ -26,7 +26,7 @@ AUTHORITY_VARIABLES = (
     "NODE_EXTRA_CA_CERTS",
 )
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 def trusted_certificates() -> str:
@@ -68,7 +68,7 @@ class Route:
         rules.check_name(host, port)
         proxy = _host_proxy(host, port, secure)
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 addresses = [host] if as_address(host) else await resolve(host, port)
         except OSError:
             if not proxy:
@@ -87,7 +87,7 @@ class Route:
         """Without `tunnel`, a connection through the host's proxy ends at that proxy."""
         reader, writer = await (self._to_proxy() if self.proxy else self._direct())
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 if self.proxy and tunnel:
                     await self._tunnel(reader, writer)
                 if tls:
@@ -101,7 +101,7 @@ class Route:
         for address in self._addresses[:-1]:
             with suppress(OSError):
                 return await asyncio.wait_for(asyncio.open_connection(address, self.port), 3)
-        return await asyncio.wait_for(asyncio.open_connection(self._addresses[-1], self.port), _PATIENCE)
+        return await asyncio.wait_for(asyncio.open_connection(self._addresses[-1], self.port), _TIMEOUT)
 
     async def _to_proxy(self) -> Streams:
         assert self.proxy
@@ -109,7 +109,7 @@ class Route:
             raise ConnectionError(f"the host's proxy speaks {self.proxy.scheme}, and only http and https are supported")
         tls = ssl.create_default_context(cadata=trusted_certificates()) if self.proxy.scheme == "https" else None
         port = self.proxy.port or (443 if tls else 80)
-        return await asyncio.wait_for(asyncio.open_connection(self.proxy.hostname, port, ssl=tls), _PATIENCE)
+        return await asyncio.wait_for(asyncio.open_connection(self.proxy.hostname, port, ssl=tls), _TIMEOUT)
 
     async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         target = host_and_port(self.host, self.port).encode()

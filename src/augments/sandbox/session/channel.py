@@ -10,15 +10,15 @@ from itertools import count
 from typing import Any, Self, TypeVar
 
 from augments.core.errors import SandboxLostError
-from augments.core.tasks import on_thread
+from augments.core.tasks import TICK, on_thread, to_thread
 from augments.sandbox.session.bootstrap import WorkerConnection, program
 from augments.sandbox.worker import frames
 
 T = TypeVar("T")
 
-PATIENCE = 600.0
+REPLY_TIMEOUT = 600.0
 """Seconds that a file operation may keep the host waiting in all."""
-_PATIENCE_AFTER_CANCEL = 10.0
+_TIMEOUT_AFTER_CANCEL = 10.0
 
 
 class Channel:
@@ -39,13 +39,13 @@ class Channel:
         self._reading.cancel()
         await asyncio.wait([self._reading])
 
-    def call(self, operation: str, /, patience: float = PATIENCE, **arguments: Any) -> "Call":
+    def call(self, operation: str, /, reply_timeout: float = REPLY_TIMEOUT, **arguments: Any) -> "Call":
         self.check()
         request = frames.record([operation, arguments])
         if len(request) > frames.MAX_PAYLOAD:
             raise OSError(errno.E2BIG, "A command, with its variables, or a list of paths is limited to 1 MiB")
         number = next(self._numbers) % 2**32
-        self._calls[number] = call = Call(self, number, patience)
+        self._calls[number] = call = Call(self, number, reply_timeout)
         self.write(number, frames.REQUEST, request)
         return call
 
@@ -106,8 +106,8 @@ class Channel:
 class Call:
     """One request. Leaving its `async with` early cancels it, and waits until the worker has stopped."""
 
-    def __init__(self, channel: Channel, number: int, patience: float) -> None:
-        self._channel, self._number, self._patience = channel, number, patience
+    def __init__(self, channel: Channel, number: int, timeout: float) -> None:
+        self._channel, self._number, self._time_left = channel, number, timeout
         self._inbox: deque[tuple[int, bytes]] = deque()
         self._changed = asyncio.Event()
         self._credit = frames.WINDOW
@@ -148,24 +148,25 @@ class Call:
         self.wake()
 
     async def _until(self, condition: Callable[[], object]) -> None:
-        """Only time spent waiting counts against the worker, so a slow consumer is not held against it."""
+        """Only time spent waiting counts against the worker: not a slow consumer, nor a host that was paused."""
         clock = asyncio.get_running_loop().time
         while not condition():
             self._channel.check()
             self._channel.flush()
             self._changed.clear()
-            began, allowed = clock(), self._patience
+            if self._time_left <= 0:
+                raise await self._channel.abandon("stopped answering")
+            began, tick = clock(), asyncio.get_running_loop().call_later(min(self._time_left, TICK), self.wake)
             try:
-                async with asyncio.timeout(min(allowed, 1e9)):
-                    await self._changed.wait()
-            except TimeoutError:
-                raise await self._channel.abandon("stopped answering") from None
-            self._patience = min(self._patience, allowed - (clock() - began))
+                await self._changed.wait()
+            finally:
+                tick.cancel()
+            self._time_left -= min(clock() - began, TICK)
 
     def cancel(self) -> None:
         if self._answer is None and not self._cancelled:
             self._cancelled = True
-            self._patience = min(self._patience, _PATIENCE_AFTER_CANCEL)
+            self._time_left = min(self._time_left, _TIMEOUT_AFTER_CANCEL)
             self._channel.write(self._number, frames.CANCEL)
             self.wake()
 
@@ -234,7 +235,13 @@ class Call:
             except (ValueError, TypeError, KeyError) as error:
                 raise frames.ProtocolError(f"a malformed record ({error})") from None
 
-        return await asyncio.to_thread(run)
+        parsing = asyncio.ensure_future(to_thread(run))
+        try:
+            return await asyncio.shield(parsing)
+        except asyncio.CancelledError:  # the thread needs the event loop in order to end
+            self.cancel()
+            await asyncio.gather(parsing, return_exceptions=True)
+            raise
 
     async def result(self) -> dict[str, Any]:
         """The reply. An error that the worker met is raised as the built-in one."""

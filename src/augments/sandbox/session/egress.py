@@ -11,6 +11,7 @@ from augments.policy.credentials import SANDBOX, CredentialHandle
 from augments.policy.hosts import parse
 from augments.policy.stores import Secret
 from augments.sandbox.network.rules import AskHost, Network
+from augments.sandbox.session.channel import Channel
 from augments.sandbox.session.ports import Tunnel
 from augments.sandbox.session.session import SandboxSession
 
@@ -29,13 +30,12 @@ class Egress:
     def _record(self, connection: Connection) -> None:
         if not connection.allowed:
             self._session.refusals.append(connection)
-            self._session._refused += 1
         self._audit(connection)
 
     @asynccontextmanager
-    async def serving(self, session: SandboxSession, setup: bool) -> AsyncIterator[None]:
+    async def serving(self, session: SandboxSession, channel: Channel, setup: bool) -> AsyncIterator[None]:
         """Connections end with the block, so none that setup made outlasts its allowance."""
-        if session.enforcement.level == "none" or not session._site.loopback:
+        if session.enforcement.level == "none" or not session.site.loopback:
             raise SandboxUnavailableError(
                 f"sandbox.network cannot be enforced by the runner {session.enforcement.runner!r}",
                 "It takes bubblewrap, namespaces or a container, in a mode that confines.",
@@ -49,9 +49,9 @@ class Egress:
         before = session.environment
         async with AsyncExitStack() as stack:
             stack.callback(setattr, session, "environment", before)
-            port = await stack.enter_async_context(Tunnel(session._channel, self._proxy.serve))
+            port = await stack.enter_async_context(Tunnel(channel, self._proxy.serve))
             for number, host in self._proxy.loopback_servers().items():
-                direct = Tunnel(session._channel, partial(self._proxy.serve_directly, host, number), number)
+                direct = Tunnel(channel, partial(self._proxy.serve_directly, host, number), number)
                 with suppress(OSError):  # the port is a privileged one, or a setup command has taken it
                     await stack.enter_async_context(direct)
             variables, files = self._proxy.settings(port, session.scratch, before)

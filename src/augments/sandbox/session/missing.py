@@ -1,9 +1,9 @@
 """Find, in a command's output, a program that the sandbox lacks and the host has."""
 
-import asyncio
 import re
 import shutil
 
+from augments.core.tasks import to_thread
 from augments.sandbox.session.process import ExecResult
 
 _NAME = r"""['"‘`]?([\w.+-]{1,100})['"’]?"""  # noqa: RUF001
@@ -22,6 +22,6 @@ async def missing_program(result: ExecResult) -> tuple[str, str] | None:
     if not any(words in output for words in ("not found", "No such file", "ENOENT")):
         return None
     for name in dict.fromkeys(filter(None, (name for names in _NOT_FOUND.findall(output) for name in names))):
-        if (path := await asyncio.to_thread(shutil.which, name)) and path.startswith("/"):
+        if (path := await to_thread(shutil.which, name)) and path.startswith("/"):
             return name, path
     return None

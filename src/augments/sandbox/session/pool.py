@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
-from augments.core.errors import ConfigError, SandboxError
+from augments.core.errors import ConfigError, SandboxError, SandboxLostError
 from augments.core.events import Connection
 from augments.core.tasks import despite_cancellation
 from augments.sandbox.session.egress import Audit
@@ -42,6 +42,14 @@ class _Spare:
             self.task.cancel()
         self._released.set()
         await asyncio.gather(self.task, return_exceptions=True)
+
+
+def _is_lost(session: SandboxSession) -> bool:
+    try:
+        session.check()
+    except SandboxLostError:
+        return True
+    return False
 
 
 class SandboxPool:
@@ -104,7 +112,7 @@ class SandboxPool:
             self._refill(_PAUSE * waited)
             try:
                 await spare.settled.wait()
-                if spare.task.cancelled() or (waited and spare.session and spare.session._channel.lost):
+                if spare.task.cancelled() or (waited and spare.session and _is_lost(spare.session)):
                     continue
                 spare.audit = audit
                 for connection in spare.connections:

@@ -49,7 +49,7 @@ async def forward(channel: Channel, port: int, host_port: int) -> AsyncIterator[
 
 async def _carry(channel: Channel, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(OSError, SandboxLostError):  # the client sees the connection close
-        async with channel.call("connect", patience=inf, port=port) as call:
+        async with channel.call("connect", reply_timeout=inf, port=port) as call:
             await _join(call, reader, writer)
 
 
@@ -98,7 +98,7 @@ class Tunnel:
 
     async def _accept(self) -> None:
         with suppress(OSError, SandboxLostError):
-            async with self._room, self._channel.call("accept", patience=inf, port=self._port) as call:
+            async with self._room, self._channel.call("accept", reply_timeout=inf, port=self._port) as call:
                 if not (arrived := await call.receive()):  # the sandbox is out of threads or descriptors for now
                     await asyncio.sleep(0.2)
                 self._await_next()

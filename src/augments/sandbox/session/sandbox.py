@@ -1,24 +1,23 @@
 """The base of every backend."""
 
-import asyncio
 import logging
 import sys
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Annotated, Any
 
 from augments.core.claims import LIVE, Claim
 from augments.core.errors import AugmentsError
 from augments.core.spec import Safe, Spec
-from augments.core.tasks import on_thread
+from augments.core.tasks import on_thread, to_thread
 from augments.core.text import printable
 from augments.policy.credentials import CredentialHandle
 from augments.sandbox.network.rules import AskHost, Network
 from augments.sandbox.session.egress import Audit, plan_egress
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.process import ExecResult
-from augments.sandbox.session.session import Command, SandboxSession
+from augments.sandbox.session.session import Command, SandboxSession, start_worker
 from augments.sandbox.session.site import Limits, SandboxMode, Site
 from augments.sandbox.workspace.collecting import take_inventory
 from augments.sandbox.workspace.inventory import Inventory
@@ -105,7 +104,7 @@ class Sandbox(Spec):
         own = {path: entry for path, entry in manifest.entries.items() if path not in placed}
         await self.check(manifest)
         egress = (
-            await asyncio.to_thread(plan_egress, self.network, credentials, audit, ask_host)
+            await to_thread(plan_egress, self.network, credentials, audit, ask_host)
             if self.network or credentials
             else None
         )
@@ -114,15 +113,7 @@ class Sandbox(Spec):
             brought = manifest.replace(entries=own)
             inventory = saved.inventory(brought) if saved else await take_inventory(brought)
             site = await stack.enter_async_context(self.provision(inventory, report))
-            worker = await stack.enter_async_context(AsyncExitStack())
             session = SandboxSession(site, inventory, self.limits)
-            needs_filling = inventory.tree or placed or manifest.setup or site.lent or saved
-            read_only = self.mode == "read-only"
-            await worker.enter_async_context(session._attach(read_only and not needs_filling))
-            async with egress.serving(session, setup=True) if egress and manifest.setup else nullcontext():
-                await session._prepare({path: manifest.entries[path] for path in placed}, saved)
-            if read_only and needs_filling:
-                await worker.aclose()
-                await worker.enter_async_context(session._attach(read_only=True))
-            async with egress.serving(session, setup=False) if egress else nullcontext():
+            entries, serve = {path: manifest.entries[path] for path in placed}, egress.serving if egress else None
+            async with start_worker(session, entries, saved, self.mode == "read-only", serve):
                 yield session

@@ -5,8 +5,8 @@ import os
 import posixpath
 import secrets
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -77,6 +77,11 @@ class SandboxSession(Files):
     python: str
     """An interpreter of version 3.8 or later, which every sandbox has."""
 
+    site: Site
+    """Where the backend has put the workspace."""
+    inventory: Inventory
+    """What was brought in."""
+
     def __init__(self, site: Site, inventory: Inventory, limits: Limits) -> None:
         super().__init__(self._send)
         self.id = secrets.token_hex(8)
@@ -85,24 +90,24 @@ class SandboxSession(Files):
         self.scratch, self.files = site.files, Files(partial(self._send, as_commands=True))
         self.manifest = inventory.manifest
         self.notices = [*inventory.notices, *site.notices]
-        self._site, self._history = site, History(site, inventory)
+        self.site, self.inventory, self._history = site, inventory, History(site, inventory)
         self._memory_kills = 0
-        self.refusals, self._refused = deque(maxlen=5), 0
+        self.refusals = deque(maxlen=5)
 
     @asynccontextmanager
     async def _attach(self, read_only: bool) -> AsyncIterator[None]:
         async with (
-            self._site.launch(read_only) as connection,
+            self.site.launch(read_only) as connection,
             Channel(connection, [self.root, self.scratch]) as channel,
         ):
             self._channel = self._history.channel = channel
             self._read_only = read_only
-            self.environment = _QUIET | self._site.environment | self.manifest.environment
-            home, temporary = map(self._site.environment.get, ("HOME", "TMPDIR"))
-            private, lent = self._site._disk_use()
+            self.environment = _QUIET | self.site.environment | self.manifest.environment
+            home, temporary = map(self.site.environment.get, ("HOME", "TMPDIR"))
+            private, lent = self.site._disk_use()
             places: dict[str, Any] = {"writable": [self.scratch, self.root, *private], "lent": lent}
             places |= {"cwd": self.cwd, "home": home, "temporary": temporary}
-            hello = await channel.ask("hello", patience=60, disk=self.limits.disk, **places)
+            hello = await channel.ask("hello", reply_timeout=60, disk=self.limits.disk, **places)
             self.user, self.shell, self.python = (str(hello.get(key)) for key in ("user", "shell", "python"))
             self._pty = hello.get("pty") is True
             yield
@@ -149,7 +154,7 @@ class SandboxSession(Files):
         name, on_host = found
         if (await self.exec(["/bin/sh", "-c", 'command -v "$1"', "sh", name], self.root)).exit_code == 0:
             return None
-        return f"{name} is not in the sandbox, but the host has {on_host}; {self._site._setting_for(on_host)}"
+        return f"{name} is not in the sandbox, but the host has {on_host}; {self.site._setting_for(on_host)}"
 
     def supports_pty(self) -> bool:
         """Whether `start` can give a command a terminal."""
@@ -176,7 +181,7 @@ class SandboxSession(Files):
             raise PermissionError(f"the {self.enforcement.runner} runner has no terminals")
         call = self._channel.call(
             "exec",
-            patience=timeout + _SLACK,
+            reply_timeout=timeout + _SLACK,
             argv=argv,
             cwd=posixpath.join(self.root, cwd) if cwd else self.cwd,
             env=self.environment | dict(env or {}),
@@ -185,12 +190,12 @@ class SandboxSession(Files):
             tty=tty,
             merged=merge_stderr,
         )
-        confined, before = self.enforcement.level != "none", self._refused
-        return Process(call, max_output, confined, self._was_out_of_memory, lambda: self._refused > before)
+        confined, before = self.enforcement.level != "none", [*self.refusals]
+        return Process(call, max_output, confined, self._was_out_of_memory, lambda: [*self.refusals] != before)
 
     def _was_out_of_memory(self, seen_inside: object) -> bool:
-        """Whether the memory limit has a kill to its name that no earlier command accounts for."""
-        kills = seen_inside if (known := self._site.memory_kills()) is None else known
+        """True if there is a new out-of-memory kill."""
+        kills = seen_inside if (known := self.site.memory_kills()) is None else known
         if type(kills) is not int or kills <= self._memory_kills:
             return False
         self._memory_kills += 1
@@ -239,7 +244,7 @@ class SandboxSession(Files):
         """
         if not 0 < port < 65536:
             raise ValueError(f"{port} is not a port")
-        if not self._site.loopback:
+        if not self.site.loopback:
             raise PermissionError(f"the {self.enforcement.runner} runner has no loopback for a server to listen on")
         return forward(self._channel, port, host_port)
 
@@ -258,6 +263,23 @@ class SandboxSession(Files):
         """What differs from when the session opened, or from a snapshot."""
         return await self._history.changes(since)
 
+    async def save(
+        self, since: Snapshot | None = None, *, only_with_commits: bool = False
+    ) -> tuple[SavedWorkspace | None, Changes, dict[str, str]]:
+        """For checkpoints: the workspace as `Sandbox.open` takes it, its changes, and why any path was left out.
+
+        With `only_with_commits`, the workspace is None unless a git branch has moved.
+        """
+        if only_with_commits:
+            changes = await self._history.changes(since)
+            if not self._history.refs_moved:
+                return None, changes, {}
+        return await self._history.save(since)
+
+    def check(self) -> None:
+        """Raise `SandboxLostError` if the sandbox is lost or closed."""
+        self._channel.check()
+
     async def place(self, entries: Mapping[str, Entry]) -> None:
         """Add entries that belong to the session: they are in neither the diff nor `git status`.
 
@@ -271,3 +293,25 @@ class SandboxSession(Files):
     def locate(self, path: str) -> str:
         """Where a placed entry, or a path in one, really is."""
         return self._history.placement.locate(path)
+
+
+@asynccontextmanager
+async def start_worker(
+    session: SandboxSession,
+    placed: Mapping[str, Entry],
+    saved: SavedWorkspace | None,
+    read_only: bool,
+    serve_network: Callable[[SandboxSession, Channel, bool], AbstractAsyncContextManager[None]] | None,
+) -> AsyncIterator[None]:
+    """Fill the workspace and run its setup. A read-only sandbox is then started again, without write access."""
+    setup = session.manifest.setup
+    needs_filling = session.inventory.tree or placed or setup or session.site.lent or saved
+    async with AsyncExitStack() as worker:
+        await worker.enter_async_context(session._attach(read_only and not needs_filling))
+        async with serve_network(session, session._channel, True) if serve_network and setup else nullcontext():
+            await session._prepare(placed, saved)
+        if read_only and needs_filling:
+            await worker.aclose()
+            await worker.enter_async_context(session._attach(read_only=True))
+        async with serve_network(session, session._channel, False) if serve_network else nullcontext():
+            yield

@@ -1,6 +1,5 @@
 """Walk what a manifest names, to make its inventory. Nothing here touches a sandbox."""
 
-import asyncio
 import errno
 import os
 import shutil
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.home import state_root
+from augments.core.tasks import to_thread
 from augments.sandbox.workspace.applying.journal import recover
 from augments.sandbox.workspace.builds import (
     BUILD_MARKS,
@@ -50,7 +50,7 @@ async def take_inventory(manifest: Manifest) -> Inventory:
     require_sources(manifest)
     stop = threading.Event()
     try:
-        return await asyncio.to_thread(_collect, manifest, stop)
+        return await to_thread(_collect, manifest, stop)
     finally:
         stop.set()
 

@@ -3,7 +3,6 @@
 The check runs in a scratch repository that holds the history as it was copied in, which no sandbox could write.
 """
 
-import asyncio
 import os
 import re
 import tempfile
@@ -16,6 +15,7 @@ from typing import NamedTuple
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.git import is_stored_as
+from augments.core.tasks import to_thread
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.changes import Changes
 from augments.sandbox.workspace.gitdir import GitDir
@@ -70,7 +70,7 @@ def _lay_out(folder: Path, original: Tree, path: str, sha256: bool) -> None:
 @asynccontextmanager
 async def _scratch(original: Tree, path: str, sha256: bool = False) -> AsyncIterator[Path]:
     with tempfile.TemporaryDirectory(prefix="augments-") as folder:
-        await asyncio.to_thread(_lay_out, Path(folder), original, path, sha256)
+        await to_thread(_lay_out, Path(folder), original, path, sha256)
         yield Path(folder)
 
 
@@ -95,7 +95,7 @@ async def stored_bundle(original: Tree, current: Tree, path: str) -> Bundle | No
                 await run_git(folder, "update-ref", "refs/augments/new", commit)
                 create = ("bundle", "create", "bundle", "--ignore-missing", "refs/augments/new", "--stdin")
                 await run_git(folder, *create, stdin=known)
-                return Bundle(path, commit, await asyncio.to_thread(Store().put, blocks(folder / "bundle")))
+                return Bundle(path, commit, await to_thread(Store().put, blocks(folder / "bundle")))
     return None
 
 

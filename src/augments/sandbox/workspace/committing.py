@@ -1,6 +1,5 @@
 """Make one commit of some changes, for a run that made none. The user's files, index and HEAD are not touched."""
 
-import asyncio
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from augments.core.errors import WorkspaceError
+from augments.core.tasks import to_thread
 from augments.sandbox.workspace.applying.entries import Entry, create, holds
 from augments.sandbox.workspace.applying.plan import Target
 from augments.sandbox.workspace.checkout import Checkout
@@ -40,7 +40,7 @@ async def commit_changes(
     found = await run_git(git.own, "rev-list", "-1", "--ignore-missing", start, "--") if start else ""
     parent = (found or await run_git(git.own, "rev-list", "-1", "--ignore-missing", "HEAD", "--")).strip()
     with tempfile.TemporaryDirectory(prefix="augments-") as folder:
-        checkout = await asyncio.to_thread(Checkout, git, Path(folder))
+        checkout = await to_thread(Checkout, git, Path(folder))
         scratch = _Scratch(Path(folder), checkout.personal, parent)
         await scratch.borrow_from(git)
         made = await scratch.stage({os.path.relpath(t.full, git.work): t for t in targets}, from_start=bool(found))
@@ -78,7 +78,7 @@ class _Scratch:
         """The parent's files with these in their place. Git does the line endings, as attributes ask."""
         work = tempfile.mkdtemp(dir=self._top)
         present = {path: node for path, node in files.items() if node}
-        await asyncio.to_thread(_write_out, work, present)
+        await to_thread(_write_out, work, present)
         await self._read_parent()
         update = ("-C", work, "update-index", "--add", "--replace", "-z", "--stdin")
         await self.git(*update, stdin=_listed(present), GIT_WORK_TREE=work)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from augments.core.errors import WorkspaceError
+from augments.core.tasks import active_timeout
 from augments.core.text import clip
 
 _MAX_OUTPUT, _DEADLINE = 32 * 1024**2, 600
@@ -43,7 +44,7 @@ async def run_git(
         assert process.stdout
         output = bytearray()
         try:
-            async with asyncio.timeout(_DEADLINE):
+            async with active_timeout(_DEADLINE):
                 while piece := await process.stdout.read(1 << 16):
                     output += piece
                     if len(output) > _MAX_OUTPUT:

@@ -1,9 +1,9 @@
 """How a worker starts in an image: it first says what it finds there."""
 
-import asyncio
 import json
 from dataclasses import dataclass
 
+from augments.core.tasks import active_timeout
 from augments.sandbox.backends.containers.sandbox import HOME
 from augments.sandbox.session.bootstrap import BOOTSTRAP, Reader
 
@@ -38,7 +38,7 @@ class Greeting:
 async def read_greeting(reader: Reader) -> Greeting | None:
     """None if `START` did not get that far."""
     try:
-        async with asyncio.timeout(120):
+        async with active_timeout(120):
             line = b""  # nothing follows it until the worker has been sent
             while not line.endswith(b"\n") and len(line) < 2**20 and (more := await reader.read(65536)):
                 line += more

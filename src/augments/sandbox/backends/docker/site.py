@@ -17,7 +17,7 @@ from docker.errors import APIError, DockerException
 
 from augments.core.claims import Claim
 from augments.core.errors import SandboxUnavailableError, WorkspaceError
-from augments.core.tasks import despite_cancellation, on_thread
+from augments.core.tasks import despite_cancellation, on_thread, to_thread
 from augments.sandbox.backends.containers.greeting import (
     ADD_PYTHON,
     PYTHON_OPTIONS,
@@ -60,7 +60,7 @@ class DockerSite(Site):
         if not image and sandbox.pull != "never":
             stop, soon = threading.Event(), asyncio.get_running_loop().call_soon_threadsafe
             self._cleanup.callback(stop.set)
-            await asyncio.to_thread(self._engine.pull, sandbox.image, lambda text: soon(report, text), stop)
+            await to_thread(self._engine.pull, sandbox.image, lambda text: soon(report, text), stop)
             image = await on_thread(self._engine.image, sandbox.image)
         if not image:
             raise SandboxUnavailableError(
@@ -218,7 +218,7 @@ class DockerSite(Site):
             return f"its container was stopped, or ended, with code {code}" + (f": {said}" if said else "")
 
         try:
-            return await asyncio.to_thread(examine)
+            return await to_thread(examine)
         except (DockerException, OSError) as error:
             return f"the Docker engine is gone: {cause(error)}"
 

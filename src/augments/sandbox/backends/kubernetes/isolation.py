@@ -4,10 +4,8 @@ A cluster accepts a NetworkPolicy whether or not it enforces it. So the pod must
 while a second policy allows that, and then fail to once that policy is gone.
 """
 
-import asyncio
-
 from augments.core.errors import SandboxUnavailableError
-from augments.core.tasks import on_thread
+from augments.core.tasks import active_timeout, on_thread
 from augments.sandbox.backends.containers.labels import OWNER, SESSION
 from augments.sandbox.backends.kubernetes import manifests
 from augments.sandbox.backends.kubernetes.cluster import Cluster
@@ -21,8 +19,8 @@ _WAIVE = "To run all the same, with commands able to use the network, set sandbo
 # Policies take a moment to act, so it waits for the answer that it is told to expect, three times in a row.
 _PROBE = """
 import socket, sys, time
-address, port, expected, patience = sys.argv[1:]
-streak, end = 0, time.monotonic() + float(patience)
+address, port, expected, seconds = sys.argv[1:]
+streak, end = 0, time.monotonic() + float(seconds)
 while streak < 3 and (streak or time.monotonic() < end):
     try:
         socket.create_connection((address, int(port)), 0.5).close()
@@ -44,9 +42,9 @@ async def verify(cluster: Cluster, sandbox: PodSettings, job: Object, pod: Objec
     await on_thread(lambda: [cluster.call("create", "network_policy", body=body) for body in (way_in, way_out)])
     address = (await running_pod(cluster, canary, sandbox, report))["status"]["podIP"]
 
-    async def is_seen(state: str, patience: int) -> bool:
-        probe = manifests.python(_PROBE, address, str(manifests.CANARY_PORT), state, str(patience))
-        async with execute(cluster, pod, probe) as streams, asyncio.timeout(patience + 30):
+    async def is_seen(state: str, seconds: int) -> bool:
+        probe = manifests.python(_PROBE, address, str(manifests.CANARY_PORT), state, str(seconds))
+        async with execute(cluster, pod, probe) as streams, active_timeout(seconds + 30):
             return await streams.reader.readline() == f"{state}\n".encode()
 
     try:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from augments.core.errors import SandboxUnavailableError
+from augments.core.tasks import to_thread
 from augments.sandbox.backends.containers.greeting import ADD_PYTHON
 from augments.sandbox.backends.kubernetes.cluster import Cluster
 from augments.sandbox.backends.kubernetes.manifests import Object, selector
@@ -20,11 +21,11 @@ def label_query(job: Object) -> str:
 
 
 async def find_pod(cluster: Cluster, job: Object) -> Object | None:
-    return next(iter(await asyncio.to_thread(cluster.find, "pod", label_query(job))), None)
+    return next(iter(await to_thread(cluster.find, "pod", label_query(job))), None)
 
 
 async def _events(cluster: Cluster, name: str) -> list[Object]:
-    events = await asyncio.to_thread(cluster.find, "event", None, f"involvedObject.name={name}")
+    events = await to_thread(cluster.find, "event", None, f"involvedObject.name={name}")
     return sorted(events, key=lambda event: event.get("lastTimestamp") or "")
 
 
@@ -102,7 +103,7 @@ async def ending(cluster: Cluster, job: Object) -> str:
         if why := _ending(pod) if pod else "its pod was evicted or deleted":
             if "deleted" in why:
                 await asyncio.sleep(0.5)  # a Job deletes its pod before it says why
-                jobs = await asyncio.to_thread(cluster.find, "job", label_query(job))
+                jobs = await to_thread(cluster.find, "job", label_query(job))
                 reasons = [c.get("reason") for found in jobs for c in found["status"].get("conditions", ())]
                 return "its pod reached sandbox.lifetime" if "DeadlineExceeded" in reasons else why
             return why

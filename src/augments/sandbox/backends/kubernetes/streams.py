@@ -11,6 +11,7 @@ from websockets import InvalidStatus, Subprotocol, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 
 from augments.core.errors import SandboxUnavailableError
+from augments.core.tasks import to_thread
 from augments.sandbox.backends.kubernetes.cluster import Cluster
 from augments.sandbox.backends.kubernetes.manifests import Object
 from augments.sandbox.session.process import Capture
@@ -41,7 +42,7 @@ async def _open(cluster: Cluster, pod: Object, argv: list[str]) -> ClientConnect
             open_timeout=30,
             ping_timeout=120,
             close_timeout=1,
-            **await asyncio.to_thread(cluster.credentials),
+            **await to_thread(cluster.credentials),
         )
     except InvalidStatus as error:
         raise cluster.refusal(error.response.status_code, error.response.body) from None

@@ -19,7 +19,7 @@ from augments.sandbox.network.rules import HostRequest, Network, could_be_a_serv
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import LocalFile, Manifest
 
-_ROUNDS, _PATIENCE = 4, 60
+_ROUNDS, _TIMEOUT = 4, 60
 _Place = tuple[str, int]
 
 
@@ -84,7 +84,7 @@ def _entries(places: list[_Place]) -> list[str]:
 async def _probe(session: SandboxSession, client: Client) -> list[_Place]:
     """The loopback is not exempt from the proxy here, since an index may be on the host's."""
     line = f"command -v {client.program} >/dev/null || exit\n{client.probe}"
-    result = await session.exec(line, env={"no_proxy": "", "NO_PROXY": ""}, timeout=_PATIENCE)
+    result = await session.exec(line, env={"no_proxy": "", "NO_PROXY": ""}, timeout=_TIMEOUT)
     found = []
     for url in map(urlsplit, re.findall(r"""https?://[^\s'",|\[\]]+""", result.stdout)):
         with suppress(ValueError):

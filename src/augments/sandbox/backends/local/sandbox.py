@@ -1,6 +1,5 @@
 """The local backend."""
 
-import asyncio
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,7 +8,7 @@ from typing import Annotated, Literal
 from augments.core.claims import Claim, abandoned
 from augments.core.errors import WorkspaceError
 from augments.core.spec import HostPath, Safe
-from augments.core.tasks import on_thread
+from augments.core.tasks import on_thread, to_thread
 from augments.sandbox.backends.local import cgroups
 from augments.sandbox.backends.local.policy import RunnerName
 from augments.sandbox.backends.local.runners import RUNNERS, Runner, native_runners
@@ -41,12 +40,12 @@ class LocalSandbox(Sandbox):
         return choose(self.runner, unconfined=self.mode == "danger-full-access")
 
     async def check(self, manifest: Manifest) -> None:
-        await asyncio.to_thread(self._choose)
+        await to_thread(self._choose)
 
     async def health_check(self) -> Health:
         checks = []
         for name in native_runners():
-            failure = await asyncio.to_thread(try_runner, RUNNERS[name])
+            failure = await to_thread(try_runner, RUNNERS[name])
             passed = "passed its trial" + (
                 "; it is weaker, so it is used only when named" if name == "landlock" else ""
             )
@@ -75,7 +74,7 @@ class LocalSandbox(Sandbox):
 
 
 async def _examine(session: SandboxSession) -> list[Check]:
-    site = session._site
+    site = session.site
     assert isinstance(site, LocalSite)
     return [*await examine(session), *site.lending.describe(site.view.unusable)]
 

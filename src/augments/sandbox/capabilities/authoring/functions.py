@@ -12,7 +12,8 @@ from typing import Any, get_type_hints, overload
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from augments.core.errors import ConfigError, ToolError, unknown
-from augments.core.tools import CapabilityResult, Effect, Tool, ToolCall, settle
+from augments.core.tasks import maybe_await
+from augments.core.tools import CapabilityResult, Effect, Tool, ToolCall
 from augments.sandbox.session.session import SandboxSession
 
 
@@ -83,7 +84,7 @@ class TypedTool(Tool[Any]):
         given = dict(arguments) | dict.fromkeys(self._contexts, context)
         try:
             is_async = inspect.iscoroutinefunction(self._function)
-            output = await settle(
+            output = await maybe_await(
                 self._function(**given) if is_async else await asyncio.to_thread(self._function, **given)
             )
         except asyncio.CancelledError:

@@ -1,6 +1,5 @@
 """Let the model look up what a compaction took from its view."""
 
-import asyncio
 import heapq
 from collections.abc import Iterator
 
@@ -8,6 +7,7 @@ from pydantic import Field
 
 from augments.core.services import RunServices
 from augments.core.spec import Spec
+from augments.core.tasks import to_thread
 from augments.core.tools import Effect, Tool, ToolCall
 from augments.sandbox.capabilities.compaction.summary import render
 
@@ -29,7 +29,7 @@ class SearchHistoryTool(Tool[_Query]):
         self._services = services
 
     async def run(self, arguments: _Query, call: ToolCall) -> str:
-        hits = await asyncio.to_thread(heapq.nlargest, _HITS, self._hits(arguments.query.lower().strip()))
+        hits = await to_thread(heapq.nlargest, _HITS, self._hits(arguments.query.lower().strip()))
         return "\n\n".join(f"[item {number}] {text}" for _, number, text in hits) or "Nothing matches."
 
     def _hits(self, query: str) -> Iterator[tuple[int, int, str]]:

@@ -1,6 +1,5 @@
 """What the file tools share."""
 
-import asyncio
 import posixpath
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ from pydantic import Field
 
 from augments.core.errors import PatchError
 from augments.core.spec import Spec
+from augments.core.tasks import to_thread
 from augments.core.tools import Tool
 from augments.sandbox.capabilities.base import CapabilityContext
 from augments.sandbox.workspace.paths import within
@@ -54,6 +54,6 @@ class FileTool(Tool[Any]):
     async def _with_text(path: str, work: Callable[..., T], *arguments: Any) -> T:
         """Work on a file's text off the event loop, and name the file if that fails."""
         try:
-            return await asyncio.to_thread(work, *arguments)
+            return await to_thread(work, *arguments)
         except PatchError as error:
             raise PatchError(f"{path}: {error}") from None

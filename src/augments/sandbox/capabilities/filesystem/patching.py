@@ -1,6 +1,5 @@
 """The tool that applies a patch. All of its files change, or none."""
 
-import asyncio
 import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import Any
 
 from augments.core.errors import ToolError
 from augments.core.spec import Spec
+from augments.core.tasks import to_thread
 from augments.core.tools import CapabilityResult, ToolCall
 from augments.patch.patch import Patch, parse_patch
 from augments.patch.tree import FileState
@@ -53,7 +53,7 @@ class SandboxApplyPatchTool(WritingTool):
         before, places = await self._load(arguments.paths)
         if "[REDACTED" in (text := call.arguments["patch"]):
             arguments = parse_patch(self._unmasked(text, *(state.content for state in before.values())))
-        after = await asyncio.to_thread(arguments.apply, before)
+        after = await to_thread(arguments.apply, before)
         self._refuse_two_names(after, places)
         await self._refuse_lost_links(arguments, before, after)
         contents = {path: state.content if state else None for path, state in after.items()}

@@ -1,11 +1,11 @@
 """Tools that show a file."""
 
-import asyncio
 import base64
 
 from pydantic import Field
 
 from augments.core.errors import ToolError
+from augments.core.tasks import to_thread
 from augments.core.text import clip
 from augments.core.tools import CapabilityResult, Effect, ToolCall
 from augments.patch.rewriting import text_lines
@@ -37,7 +37,7 @@ class ReadFileTool(FileTool):
         if start >= len(lines):
             raise ToolError(f"{arguments.path} has only {len(lines):,} lines")
         room = max(self._services.max_result - 200, 200)
-        page = await asyncio.to_thread(self._masked_page, lines, start, arguments.limit or _PAGE, room)
+        page = await to_thread(self._masked_page, lines, start, arguments.limit or _PAGE, room)
         if len(page[0]) > room:
             return f"{clip(page[0], room)}\n[line {start + 1} of {len(lines)} is too long; `cut -c` shows a part]"
         text, end = "\n".join(page) + "\n", start + len(page)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from augments.core.errors import ToolError
+from augments.core.tasks import to_thread
 from augments.core.text import clip
 from augments.sandbox.session.process import ExecResult
 from augments.sandbox.session.session import SandboxSession
@@ -25,7 +26,7 @@ _OPTIONS = ("--literal-pathspecs", "--no-optional-locks", *(word for each in _SE
 class Repository:
     def __init__(self, session: SandboxSession, path: str) -> None:
         self._session, self._path = session, path
-        self._inventory = session._history._inventory
+        self._inventory = session.inventory
         self._tips: list[str] | None = None
         self._alone, self._refreshed = asyncio.Lock(), False
 
@@ -90,7 +91,7 @@ class Repository:
             if ref := next((ref for ref, commit in heads.items() if commit == newest.strip()), None):
                 create = ("bundle", "create", "-", "--ignore-missing", ref, "--stdin")
                 data = await self.output(*create, stdin=known, limit=MAX_BUNDLE)
-                return Bundle(self._path, heads[ref], await asyncio.to_thread(Store().put, [data]))
+                return Bundle(self._path, heads[ref], await to_thread(Store().put, [data]))
         return None
 
     @asynccontextmanager

@@ -12,6 +12,7 @@ from typing import Any
 import httpx2
 
 from augments.core.errors import ToolError
+from augments.core.tasks import active_timeout
 from augments.policy.hosts import is_loopback
 from augments.policy.stores import Secret
 
@@ -124,7 +125,7 @@ class Client:
             if not (token.reveal().isascii() and token.reveal().isprintable()):
                 raise ToolError("the token has a character that no token has, such as a byte-order mark; save it again")
             headers, content = {"Authorization": f"Bearer {token.reveal()}"}, bytearray()
-            async with asyncio.timeout(_DEADLINE), self._http.stream(method, url, json=body, headers=headers) as reply:
+            async with active_timeout(_DEADLINE), self._http.stream(method, url, json=body, headers=headers) as reply:
                 async for piece in reply.aiter_bytes():
                     content += piece
                     if len(content) > MAX_REPLY:

@@ -1,6 +1,5 @@
 """A cluster from Python. Importing this does not import the client."""
 
-import asyncio
 import re
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ from pydantic import Field, PrivateAttr
 
 from augments.core.errors import ConfigError, ToolError, needing_extra
 from augments.core.spec import HostPath
+from augments.core.tasks import to_thread
 from augments.sandbox.capabilities.base import SandboxCapability
 from augments.sandbox.capabilities.kubernetes.cluster import Cluster, Collection, in_range
 from augments.sandbox.capabilities.kubernetes.objects import Deployment, Event, Pod, Service
@@ -91,4 +91,4 @@ class KubernetesApi(SandboxCapability):
             whole = re.findall(r"[^\n]*\n|[^\n]+", body.decode(errors="replace"))
             return masks.text("".join(whole[: -skip or None])).value
 
-        return await asyncio.to_thread(cut)
+        return await to_thread(cut)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from augments.core.errors import ConfigError
+from augments.core.tasks import to_thread
 from augments.sandbox.capabilities.actions import ActionCapability, Actions
 from augments.sandbox.capabilities.kubernetes.api import KubernetesApi
 from augments.sandbox.capabilities.kubernetes.tools import ACTIONS
@@ -29,7 +30,7 @@ class KubernetesCapability(KubernetesApi, ActionCapability):
     async def initialize(self) -> None:
         # A missing extra or kubeconfig ends the run before a model is asked.
         try:
-            await asyncio.wait_for(asyncio.to_thread(self._connect), max(self.timeout, 30))
+            await asyncio.wait_for(to_thread(self._connect), max(self.timeout, 30))
         except TimeoutError:
             raise ConfigError("the kubeconfig's login command did not finish; log in to the cluster first") from None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
 from augments.core.errors import ToolError
+from augments.core.tasks import to_thread
 from augments.policy.redaction import Redactor
 from augments.sandbox.capabilities.kubernetes.hiding import masking, secrets_named, without_literals
 from augments.sandbox.capabilities.kubernetes.objects import Page, R
@@ -48,7 +49,7 @@ class Cluster:
 
     async def read(self, path: str, accept: str = "*/*", optional: bool = False, **query: Any) -> bytes:
         # The thread's own limit is later, so that the wording does not depend on which comes first.
-        work = asyncio.to_thread(lambda: self.connect().get(path, query, accept, self.timeout + 1, optional))
+        work = to_thread(lambda: self.connect().get(path, query, accept, self.timeout + 1, optional))
         try:
             return await asyncio.wait_for(work, self.timeout)
         except TimeoutError:
@@ -59,7 +60,7 @@ class Cluster:
         if optional and not body:
             return {}
         try:
-            if (found := await asyncio.to_thread(json.loads, body))["kind"] == kind:
+            if (found := await to_thread(json.loads, body))["kind"] == kind:
                 return dict(found)
         except (ValueError, KeyError, TypeError):
             pass
@@ -70,7 +71,7 @@ class Cluster:
         names = filter(_NAME.fullmatch, set(secrets_named(found.get("spec"))))
         paths = [self.path(namespace, "secrets", name) for name in names]
         secrets = await asyncio.gather(*(self.json(path, "Secret", optional=True) for path in paths))
-        return await asyncio.to_thread(masking, secrets)
+        return await to_thread(masking, secrets)
 
 
 @dataclass(frozen=True)

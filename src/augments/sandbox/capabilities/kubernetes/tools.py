@@ -1,10 +1,10 @@
 """The model's three tools. Each cuts its own pages, so that the gate's cap loses nothing."""
 
-import asyncio
 from typing import Any, Literal
 
 from pydantic import Field
 
+from augments.core.tasks import to_thread
 from augments.core.text import printable
 from augments.sandbox.capabilities.actions import Action
 from augments.sandbox.capabilities.kubernetes.api import KubernetesApi
@@ -70,9 +70,7 @@ class _Get(_InNamespace):
         import yaml  # it comes with the extra
 
         found = await getattr(cluster, self.kind).get(self.name, namespace=self.namespace)
-        text = await asyncio.to_thread(
-            lambda: yaml.safe_dump(found.manifest, sort_keys=False, allow_unicode=True, width=2**30)
-        )
+        text = await to_thread(lambda: yaml.safe_dump(found.manifest, sort_keys=False, allow_unicode=True, width=2**30))
         return await paged(text, self.page, cluster.context.services)
 
 

@@ -11,6 +11,7 @@ from mcp.shared.message import SessionMessage
 
 from augments.core.errors import CapabilityError, ToolError
 from augments.core.events import Notice
+from augments.core.tasks import active_timeout
 from augments.sandbox.capabilities.base import CapabilityContext
 from augments.sandbox.capabilities.mcp.schemas import plain_schema
 from augments.sandbox.capabilities.mcp.servers import McpServer
@@ -131,7 +132,7 @@ class Link:
     async def _refresh(self, client: Client) -> None:
         self._stale.clear()
         try:
-            async with asyncio.timeout(self.server.timeout):
+            async with active_timeout(self.server.timeout):
                 self.tools = await self._list(client)
         except Exception as error:
             self._warn(self._explain("keeps its earlier list of tools", error))
@@ -141,10 +142,10 @@ class Link:
         try:
             if self._task.done():
                 self._task.result()
-            async with asyncio.timeout(self.server.timeout):
+            async with active_timeout(self.server.timeout):
                 result = await self._client.call_tool(tool, arguments)
         except Exception as error:
-            self._context.session._channel.check()
+            self._context.session.check()
             raise ToolError(self._explain("failed", error)) from None
         # A call is what mostly changes a list, and the next turn should not race with the news of it.
         if self._stale.is_set() or getattr(self._client.server_capabilities.tools, "list_changed", False):

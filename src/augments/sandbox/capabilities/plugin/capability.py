@@ -1,6 +1,5 @@
 """The plugin capability."""
 
-import asyncio
 import copy
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from pydantic import PrivateAttr, model_validator
 from augments.core.errors import ConfigError
 from augments.core.events import Notice
 from augments.core.spec import HostPath, Safe
+from augments.core.tasks import to_thread
 from augments.core.tools import Effect
 from augments.sandbox.capabilities.composite import Composite
 from augments.sandbox.capabilities.mcp.capability import McpCapability
@@ -101,7 +101,7 @@ class PluginCapability(Composite):
     async def initialize(self) -> None:
         warnings: list[str] = []
         if self.git:
-            folder = await asyncio.to_thread(cached_folder, self.git, REFRESH, warnings.append)
+            folder = await to_thread(cached_folder, self.git, REFRESH, warnings.append)
         else:
             folder = Path(self.path or "")
         layout, place = read_layout(folder), f".agents/plugins/{self._prefixed('files')}"

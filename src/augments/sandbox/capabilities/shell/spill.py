@@ -1,10 +1,10 @@
 """Output that is too long for a model goes to a file, which it can page."""
 
-import asyncio
 import secrets
 from collections import deque
 from typing import Any
 
+from augments.core.tasks import to_thread
 from augments.core.text import clip
 from augments.sandbox.capabilities.base import CapabilityContext
 from augments.sandbox.capabilities.shell.reports import plain
@@ -24,7 +24,7 @@ class Spill:
         """What the model reads of the output, and the result's metadata."""
         data, room = bytes(output), max(min(MAX_SHOWN, self._services.max_result - 600), 200)
         if len(data) > room:  # it is masked before it is cut, since half a secret would not be recognised
-            text = await asyncio.to_thread(lambda: self._services.redact(plain(data)))
+            text = await to_thread(lambda: self._services.redact(plain(data)))
         else:
             text = plain(data)
         if len(text) <= room:

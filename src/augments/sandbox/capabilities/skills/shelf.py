@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from augments.core.errors import ConfigError
 from augments.core.events import Notice
+from augments.core.tasks import to_thread
 from augments.sandbox.capabilities.base import CapabilityContext
 from augments.sandbox.capabilities.ranking import best_matches
 from augments.sandbox.capabilities.skills.discovery import Skill
@@ -26,7 +27,7 @@ class Shelf:
 
     async def stock(self, sources: Iterable[SkillSource]) -> None:
         warn = self._warnings.append
-        found = await asyncio.to_thread(lambda: [skill for source in sources for skill in skills_of(source, warn)])
+        found = await to_thread(lambda: [skill for source in sources for skill in skills_of(source, warn)])
         folders: dict[str, Skill] = {}
         for skill in found:
             if (other := folders.setdefault(skill.folder.casefold(), skill)) is not skill:
@@ -45,7 +46,7 @@ class Shelf:
             }
 
         async with self._placing:
-            await self._session.place(await asyncio.to_thread(entries))
+            await self._session.place(await to_thread(entries))
             self._placed.update(skill.folder for skill in skills)
         while self._warnings:
             self._services.emit(Notice(text=self._warnings.pop(0)))

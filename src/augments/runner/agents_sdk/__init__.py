@@ -1,0 +1,1 @@
+"""Adapters for openai-agents. It is slow to import, so import these only where a model or its tools are used."""

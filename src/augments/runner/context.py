@@ -1,0 +1,104 @@
+"""The objects that make up a run. These classes only hold them: each object owns its own state."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from augments.agent.definition import SandboxAgent
+from augments.core.events import Event
+from augments.core.tools import Approver, Tool
+from augments.policy.broker import RunBroker
+from augments.policy.credentials import CredentialHandle
+from augments.runner.capabilities import BoundCapabilities
+from augments.runner.conversation import Conversation
+from augments.runner.gate.approvals import Approvals
+from augments.runner.gate.gate import Gate
+from augments.runner.gate.hosts import HostApprovals
+from augments.runner.gate.permissions import Permissions
+from augments.runner.gate.toolset import Toolset
+from augments.runner.models import BudgetTracker, Models
+from augments.runner.prompt.system import Prompt
+from augments.runner.result import RunResult
+from augments.runner.services import Services
+from augments.runner.storage.checkpointer import Checkpointer
+from augments.runner.storage.checkpoints import Checkpoints
+from augments.runner.storage.event_log import EventLog, Listener
+from augments.runner.storage.saved_run import SavedRun
+from augments.sandbox.capabilities.authoring.parts import Subagent
+from augments.sandbox.session.session import SandboxSession
+from augments.sandbox.workspace.saved import SavedWorkspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the caller gives besides the agent and the task."""
+
+    info: Any = None
+    approve: Approver | None = None
+    listener: Listener | None = None
+    session: SandboxSession | None = None
+    """It is used in place of the agent's sandbox and workspace, and stays open."""
+    opener: Callable[..., AbstractAsyncContextManager[SandboxSession]] | None = None
+    """Called with the sandbox, in place of its `open`."""
+    follow_up: Callable[[RunResult], Awaitable[str | None]] | None = None
+    """Asked for the user's next message each time the run completes, while the sandbox stays open."""
+    parent: "ParentRun | None" = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParentRun:
+    """What ties a subagent's run to the run that called it."""
+
+    run: "RunContext"
+    brokers: list[RunBroker]
+    """The leases that each agent above has delegated. All of them must allow a call."""
+    fork: SavedWorkspace | None
+    """The files to start from. None if the workspace is shared."""
+    on_event: Callable[[str, Event], None]
+    """Called with the id of the subagent's run, and each of its events."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """The parts that exist before the sandbox opens."""
+
+    agent: SandboxAgent
+    options: Options
+    credentials: Sequence[CredentialHandle]
+    """Already unlocked."""
+    saved: SavedRun
+    """The run's state when this process took it up."""
+    log: EventLog
+    checkpoints: Checkpoints
+    conversation: Conversation
+    budget: BudgetTracker
+    models: Models
+    services: Services
+
+    @property
+    def ancestors(self) -> list["RunContext"]:
+        """The run that called this one, the run that called that one, and so on."""
+        return [parent.run, *parent.run.ancestors] if (parent := self.options.parent) else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext(Run):
+    """A run whose sandbox is open."""
+
+    session: SandboxSession
+    capabilities: BoundCapabilities
+    prompt: Prompt
+    permissions: Permissions
+    approvals: Approvals
+    hosts: HostApprovals
+    checkpointer: Checkpointer
+    gate: Gate
+    subagent_tool: Callable[["RunContext", Subagent, str], Tool[Any]]
+    """Makes the tool for a subagent, given the id of the capability that lists it."""
+
+    async def toolset(self, sdk_context: Any = None, sdk_agent: Any = None) -> Toolset:
+        """The capabilities' tools as they are now. The arguments are passed to openai-agents' function tools."""
+        toolset = Toolset(self.agent, self.options.info, sdk_context, sdk_agent)
+        await self.capabilities.add_tools(toolset, lambda subagent, id: self.subagent_tool(self, subagent, id))
+        return toolset

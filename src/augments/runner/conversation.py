@@ -1,0 +1,142 @@
+"""What the model sees. Only events change it, so a live run and a replayed log give the same history."""
+
+import json
+from collections.abc import Iterable
+
+from augments.core import events
+from augments.core.events import Event, Item, ToolFinished
+from augments.core.tokens import count
+
+_CALLS = (
+    *("function_call", "custom_tool_call", "computer_call", "shell_call", "local_shell_call", "apply_patch_call"),
+    "mcp_approval_request",
+)
+
+
+def call_id(call: Item) -> str:
+    return str(call.get("call_id") or call.get("id"))
+
+
+def calls_to_answer(reply: list[Item]) -> list[Item]:
+    """The calls in a reply that this side must run. The provider has run any others itself."""
+    answered = {item.get("call_id") for item in reply if item.get("type", "").endswith("_output")}
+    return [item for item in reply if item.get("type") in _CALLS and call_id(item) not in answered]
+
+
+def uses_tools(reply: list[Item]) -> bool:
+    return any(item.get("type", "").endswith(("_call", "program", "program_output")) for item in reply)
+
+
+class Conversation:
+    """The last reply and its results are kept apart from the earlier items, until the conversation moves on."""
+
+    def __init__(self) -> None:
+        self.earlier: list[Item] = []
+        self.input_length = 0
+        """How many of the `earlier` items were given as input. The rest are the model's turns since then."""
+        self.reply: list[Item] = []
+        self.calls: list[Item] = []
+        self.results: dict[str, ToolFinished] = {}
+        self.queued: list[str] = []
+        """Messages from the user that wait for the next turn."""
+        self.revision = 0
+        """It goes up when a message is added, or the history is replaced."""
+        self.call_ids: set[str] = set()
+        self.tool_users: set[str] = set()
+        """The names of the agents that have called a tool."""
+        self.handoffs: list[tuple[Item, ToolFinished]] = []
+        """Each handoff that was taken: its call and its result."""
+        self._agent = ""
+        self._tokens = self._counted = 0
+        self._prompt_tokens: int | None = 0
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case events.RunStarted():
+                self._replace(event.input)
+            case events.HistoryReplaced():
+                self._replace(event.items)
+            case events.RunResumed() if event.message:
+                self.queued.append(event.message)
+            case events.MessageAdded():
+                self._close_reply()
+                self.earlier.append({"role": "user", "content": event.text})
+                self.input_length, self.revision = len(self.earlier), self.revision + 1
+                del self.queued[: event.from_user]
+            case events.TurnStarted():
+                self._close_reply()
+                self._agent = event.agent
+            case events.ModelReplied():
+                self._close_reply()
+                self.reply, self.calls = event.items, calls_to_answer(event.items)
+                self.call_ids.update(map(call_id, self.calls))
+                self.tool_users.update([self._agent] if uses_tools(event.items) else [])
+                # The provider's count replaces the estimate. It includes the prompt.
+                self._tokens, self._counted = event.usage.total_tokens, len(self.earlier) + len(self.reply)
+                self._prompt_tokens = self._prompt_tokens or None
+            case events.ToolFinished():
+                for call in (call for call in self.calls if call_id(call) == event.call_id):
+                    self.results[event.call_id] = event
+                    self.handoffs += [(call, event)] if event.success and "handoff" in event.metadata else []
+
+    def _replace(self, items: list[Item]) -> None:
+        self.reply, self.calls, self.results = [], [], {}
+        self.earlier, self.input_length, self.revision = _sendable(items), len(items), self.revision + 1
+        self.call_ids.update(map(call_id, events.calls_in(items)))
+        self._tokens = self._counted = self._prompt_tokens = 0
+
+    def _close_reply(self) -> None:
+        self.earlier += self.last_turn
+        self.reply, self.calls, self.results = [], [], {}
+
+    @property
+    def history(self) -> list[Item]:
+        return [*self.earlier, *self.last_turn]
+
+    @property
+    def last_turn(self) -> list[Item]:
+        """The last reply, and then a result for each call. Servers reject a call that has none."""
+        reply, outputs = self.reply, []
+        for call in self.calls:
+            result = self.results.get(call_id(call))
+            if call["type"] == "function_call":
+                outputs.append(_function_output(call_id(call), result))
+            elif result and "output_items" in result.metadata:
+                outputs += result.metadata["output_items"]
+            else:  # other kinds of result, such as a screenshot, have no way to say that the call was not run
+                reply = [item for item in reply if item is not call]
+        return [*_sendable(reply), *outputs]
+
+    @property
+    def unanswered(self) -> list[Item]:
+        return [call for call in self.calls if call_id(call) not in self.results]
+
+    def tokens(self, prompt_tokens: int) -> int:
+        """The size of the next request. Each item is counted once."""
+        history, before = self.history, prompt_tokens if self._prompt_tokens is None else self._prompt_tokens
+        total = self._tokens + count(history[self._counted :]) + prompt_tokens - before
+        if not self.unanswered:
+            self._tokens, self._counted, self._prompt_tokens = total, len(history), prompt_tokens
+        return total
+
+
+def _function_output(call_id: str, result: ToolFinished | None) -> Item:
+    output: str | list[Item] = result.output if result else "This call was not run."
+    if result and result.attachments:
+        output = [{"type": "input_text", "text": result.output}, *result.attachments]
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def _sendable(items: Iterable[Item]) -> list[Item]:
+    """Servers reject a history in which a call's arguments are not a JSON object."""
+    return [
+        {**item, "arguments": "{}"} if item.get("type") == "function_call" and not _has_object(item) else item
+        for item in items
+    ]
+
+
+def _has_object(call: Item) -> bool:
+    try:
+        return isinstance(json.loads(call["arguments"]), dict)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return False

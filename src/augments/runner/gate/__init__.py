@@ -1,0 +1,1 @@
+"""The checks that every tool call passes, and the order in which calls run."""

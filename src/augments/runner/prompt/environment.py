@@ -1,0 +1,72 @@
+"""Tell the model where it is. It is looked up once, so that the prompt stays the same and caches."""
+
+import asyncio
+import posixpath
+from datetime import date
+
+from augments.core.text import counted, printable
+from augments.sandbox.session.session import SandboxSession
+
+MAX_LISTED = 600
+"""Characters for the names in one folder."""
+_TIMEOUT = 5
+_TOOLS = (
+    "python3 uv conda node npm pnpm yarn bun deno cargo go java mvn gradle ruby bundle dotnet php gcc clang make cmake "
+    "ninja git rg curl"
+)
+_SYSTEM = f"""uname -sm; (. /etc/os-release && echo "$PRETTY_NAME") 2>/dev/null || echo
+for tool in {_TOOLS}; do command -v $tool >/dev/null && printf '%s ' $tool; done"""
+# A copy has the times and sizes of the host's files. With those alone, git need not read every file.
+_STATUS = (
+    *("git", "-c", "core.checkStat=minimal", "-c", "core.trustctime=false", "-c", "core.fsmonitor=false"),
+    *("--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-renames", "--no-ahead-behind"),
+)
+
+
+async def describe(session: SandboxSession, with_files: bool) -> str:
+    """Without `with_files`, nothing is said of what the workspace holds."""
+    lines = [f"Working directory: {session.cwd}"]
+    lines += [f"Top of the workspace: {session.root}"] if session.cwd != session.root else []
+    parts = [_system(session), *([_git(session), _files(session)] if with_files else [])]
+    for found in await asyncio.gather(*parts, return_exceptions=True):
+        if isinstance(found, BaseException) and not isinstance(found, OSError):
+            raise found
+        lines += [] if isinstance(found, OSError) else found
+    lines.insert(1 + (session.cwd != session.root), f"Date: {date.today()}")
+    return "Your environment, as it was at the start:\n" + "\n".join(
+        printable(line).replace("\n", "\\n") for line in lines
+    )
+
+
+async def _system(session: SandboxSession) -> list[str]:
+    said = (await session.exec(["/bin/sh", "-c", _SYSTEM], session.root, timeout=_TIMEOUT)).stdout
+    kernel, name, tools = (part.strip()[:200] for part in [*said.split("\n"), "", ""][:3])
+    return [f"System: {', '.join(filter(None, (name, kernel)))}", f"Toolchains: {tools or 'none found'}"]
+
+
+async def _git(session: SandboxSession) -> list[str]:
+    if (result := await session.exec(_STATUS, timeout=_TIMEOUT, max_output=1 << 24)).exit_code != 0:
+        return ["Git: not a repository"] if "not a git repository" in result.stderr else []
+    lines = result.stdout.splitlines()
+    facts = dict(line[2:].partition(" ")[::2] for line in lines if line.startswith("# "))
+    head = facts.get("branch.head", "")[:200]
+    where = f"detached at {facts.get('branch.oid', '')[:12]}" if head == "(detached)" else f"branch {head}"
+    kinds = {"12": "changed file", "u": "conflict", "?": "untracked path"}
+    counts = {noun: sum(line[0] in marks for line in lines) for marks, noun in kinds.items()}
+    return [f"Git: {where}, {', '.join(counted(n, noun) for noun, n in counts.items() if n) or 'clean'}"]
+
+
+async def _files(session: SandboxSession) -> list[str]:
+    folders = {"Files at the top": ".", "Files in the working directory": session.manifest.workdir}
+    lines = []
+    for title, folder in [*folders.items()][: 1 + (session.cwd != session.root)]:
+        found = (await session.list([folder])).items()
+        names = [posixpath.basename(path) + "/" * (kind == "dir") for path, kind in found]
+        names = sorted(set(names) - {".git/"}, key=lambda name: (name.startswith("."), not name.endswith("/"), name))
+        shown, room = [], MAX_LISTED
+        for name in names:
+            if (room := room - len(name) - 2) >= 0:
+                shown.append(name)
+        more = [f"and {len(names) - len(shown):,} more"] * (len(shown) < len(names))
+        lines.append(f"{title}: {', '.join([*shown, *more]) or 'none'}")
+    return lines

@@ -1,0 +1,142 @@
+"""The Runner."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from augments.agent.definition import SandboxAgent
+from augments.core.errors import ConfigError
+from augments.core.tasks import to_thread
+from augments.core.tools import Approver
+from augments.runner import lifecycle
+from augments.runner.batch import Batch, WarmSandboxes
+from augments.runner.binding import BoundAgent
+from augments.runner.context import Options
+from augments.runner.lifecycle import Task
+from augments.runner.result import RunResult, RunStream
+from augments.runner.resume import Answers
+from augments.runner.storage import agent_record
+from augments.runner.storage.fork import fork
+from augments.runner.storage.log import RunLog
+from augments.runner.storage.nearby import last_applied_here
+from augments.sandbox.session.sandbox import Sandbox
+from augments.sandbox.session.session import SandboxSession
+from augments.sandbox.workspace.applying.journal import finished_undo, recover_all
+from augments.sandbox.workspace.applying.operations import Applied
+
+
+class Runner:
+    """Runs agents. Its methods are static, and share these arguments:
+
+    - `task` is text, or a list of items in the input format of OpenAI's Responses API.
+    - `info` reaches tools and hooks, but never the model.
+    - `approve` takes an `ApprovalRequest`, is sync or async, and gives True, False or a reason to refuse.
+      Without it, a call that needs approval pauses the run.
+    - A `session` is used in place of the agent's sandbox and workspace, and stays open.
+
+    An error that ends a run has that run's `run_id`, and the changes made until then are kept.
+    """
+
+    @staticmethod
+    async def run(
+        agent: SandboxAgent,
+        task: Task,
+        *,
+        info: Any = None,
+        approve: Approver | None = None,
+        session: SandboxSession | None = None,
+    ) -> RunResult:
+        """Let the agent work on the task until it answers, waits for an approval, or has spent its budget."""
+        return await lifecycle.start(agent, task, Options(info=info, approve=approve, session=session))
+
+    @staticmethod
+    def run_sync(agent: SandboxAgent, task: Task, *, info: Any = None, approve: Approver | None = None) -> RunResult:
+        """`run`, for code that has no event loop."""
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            raise ConfigError("run_sync cannot be called while an event loop runs; use `await Runner.run(...)`")
+        return asyncio.run(Runner.run(agent, task, info=info, approve=approve))
+
+    @staticmethod
+    def run_streamed(
+        agent: SandboxAgent,
+        task: Task,
+        *,
+        info: Any = None,
+        approve: Approver | None = None,
+        session: SandboxSession | None = None,
+    ) -> RunStream:
+        """`run`, with its events and the model's text as they come. It starts when the stream is first read."""
+        options = partial(Options, info=info, approve=approve, session=session)
+        return RunStream(lambda listener: lifecycle.start(agent, task, options(listener=listener)))
+
+    @staticmethod
+    async def resume(
+        run_id: str,
+        message: str | None = None,
+        *,
+        agent: SandboxAgent | None = None,
+        sandbox: Sandbox | None = None,
+        approve: Approver | Answers | None = None,
+        info: Any = None,
+    ) -> RunResult:
+        """Go on with a stored run, under the same id. `run_id` may be a prefix, or `last`.
+
+        `message` is told to the model, and a completed run needs one. `agent` is needed only if it holds Python
+        objects. `sandbox` moves the run to another backend.
+
+        `approve` is a callback, or it answers the calls that wait: True or False for all, or a mapping by their ids.
+        """
+        log = RunLog.find(run_id)
+        agent = agent or agent_record.load(log.folder)
+        agent = agent.replace(sandbox=sandbox) if sandbox else agent
+        callback, answers = (approve, None) if callable(approve) else (None, approve)
+        return await lifecycle.resume(agent, log, Options(info=info, approve=callback), message, answers)
+
+    @staticmethod
+    async def fork(run_id: str, *, turn: int | None = None) -> str:
+        """Make a new run with the files and the conversation of the end of a turn, by default the last. Give its id."""
+        return (await to_thread(fork, RunLog.find(run_id), turn)).run_id
+
+    @staticmethod
+    def undo(run_id: str | None = None, *, merge: bool = False, dry_run: bool = False) -> Applied:
+        """`Changes.undo` for a stored run. With no id, it is the run that was last applied to the current folder."""
+        for outcome in (outcomes := recover_all()):
+            logging.getLogger("augments").warning(outcome)
+        log = last_applied_here() if run_id is None else RunLog.find(run_id)
+        if finished_undo(outcomes, log.run_id):
+            return Applied((), (), (), warnings=tuple(outcomes))
+        return log.undo(merge=merge, dry_run=dry_run)
+
+    @staticmethod
+    def map(
+        agent: SandboxAgent | Callable[[Any], tuple[SandboxAgent, Task]],
+        tasks: Iterable[Any],
+        *,
+        concurrency: int = 4,
+        info: Any = None,
+        approve: Approver | None = None,
+    ) -> Batch:
+        """Run each task in a sandbox of its own. One that fails does not stop the rest.
+
+        In place of the agent, a function can give the agent and the task for each item.
+        """
+
+        async def run(item: Any, spares: WarmSandboxes) -> RunResult:
+            chosen, task = (agent, item) if isinstance(agent, SandboxAgent) else agent(item)
+            options = Options(info=info, approve=approve, opener=partial(spares.open, chosen))
+            return await lifecycle.start(chosen, task, options)
+
+        return Batch(run, tasks, concurrency)
+
+    @staticmethod
+    @asynccontextmanager
+    async def bind(
+        agent: SandboxAgent, *, info: Any = None, approve: Approver | None = None, session: SandboxSession | None = None
+    ) -> AsyncIterator[BoundAgent]:
+        """The agent bound and initialized, with no model. Its calls are logged as a run."""
+        async with lifecycle.without_model(agent, Options(info=info, approve=approve, session=session)) as run:
+            yield BoundAgent(run)

@@ -1,0 +1,113 @@
+"""The `RunServices` that capabilities get."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from augments.agent.definition import SandboxAgent
+from augments.core import events
+from augments.core.errors import ConfigError, ModelError, unknown
+from augments.core.events import Event, Item
+from augments.core.services import NOTICE, RunServices
+from augments.core.tasks import on_thread
+from augments.core.text import encodable
+from augments.core.tokens import count
+from augments.models.spec import ModelSettings
+from augments.policy.credentials import CredentialHandle
+from augments.runner.conversation import Conversation
+from augments.runner.models import Models
+from augments.runner.storage.event_log import EventLog
+
+
+class Services(RunServices):
+    """Besides passing calls on, it holds the notices for the next turn and the size limits of the current one."""
+
+    def __init__(
+        self,
+        agent: SandboxAgent,
+        info: Any,
+        credentials: Sequence[CredentialHandle],
+        log: EventLog,
+        conversation: Conversation,
+        models: Models,
+    ) -> None:
+        self.run_id, self.agent_name, self.agent_file = log.run_id, agent.name, next(iter(agent._files), None)
+        self.mode, self.info, self.shared = agent.mode, info, {}
+        self._agent, self._credentials = agent, {handle.name: handle for handle in reversed(credentials)}
+        self._log, self._conversation, self._models = log, conversation, models
+        self._notices: list[str] = []
+        self._prompt: tuple[Any, ...] = ()
+        self._prompt_tokens = 0
+        self.window: int | None = None
+
+    def set_window(self, window: int | None) -> None:
+        """A result must leave room for the rest of the request, even at one token for each character."""
+        self.window = window
+        self.max_result = min(RunServices.max_result, window // 2) if window else RunServices.max_result
+
+    def set_prompt(self, instructions: str, tools: list[tuple[str, str, Any]]) -> None:
+        if (instructions, tools) != self._prompt:
+            self._prompt, self._prompt_tokens = (instructions, tools), count((instructions, json.dumps(tools)))
+
+    def deliver_messages(self) -> None:
+        """Add the waiting notices to the conversation, and then the user's messages."""
+        while self._notices:
+            self.emit(events.MessageAdded(text=self._notices.pop(0)))
+        for text in [*self._conversation.queued]:
+            self.emit(events.MessageAdded(text=text, from_user=True))
+
+    def tell(self, text: str) -> None:
+        self._notices.append(NOTICE + encodable(text))
+
+    def credential(self, name: str) -> CredentialHandle:
+        if name not in self._credentials:
+            raise ConfigError(unknown("credential", name, self._credentials))
+        return self._credentials[name]
+
+    def redact(self, text: str) -> str:
+        return self._log.redactor.text(text).value
+
+    def restore(self, text: str, original: str) -> str:
+        return self._log.redactor.restore(text, original)
+
+    def emit(self, event: Event) -> None:
+        self._log.emit(event)
+
+    def follow(self, listener: Callable[[Event], None]) -> None:
+        self._log.follow(listener)
+
+    @property
+    def history(self) -> Sequence[Item]:
+        return self._conversation.history
+
+    def full_history(self) -> Iterator[Item]:
+        whole = Conversation()
+        for event in self._log.stored.events():
+            if not isinstance(event, events.HistoryReplaced):
+                whole.apply(event)
+        yield from whole.history
+
+    async def replace_history(self, items: Sequence[Item], reason: str) -> None:
+        await self._log.emit_large(events.HistoryReplaced(reason=reason, items=list(items)))
+        await on_thread(self.request_tokens)  # counting it all later would block the event loop
+
+    def request_tokens(self) -> tuple[int, int]:
+        return self._conversation.tokens(self._prompt_tokens), self._prompt_tokens
+
+    async def context_window(self, model: Any = None) -> int | None:
+        return (await self._models.client(model)).facts.window
+
+    async def ask_model(self, instructions: str, text: str, *, model: Any = None) -> str:
+        client = await self._models.client(model)
+        from augments.models.client import Request, to_settings
+
+        if client.replays:
+            raise ModelError("a replayed log has only the turns of its run, and cannot answer other requests")
+        settings = self._agent.model_settings.replace(tool_choice=None, parallel_tool_calls=None)
+        is_own = model is None or model == self._agent.model  # its headers must not go to another server
+        items = [{"role": "user", "content": encodable(await on_thread(self.redact, text))}]
+        request = Request(instructions, items, to_settings(settings if is_own else ModelSettings()))
+        response = await client.respond(request, self.emit, live=False)
+        output = [item.model_dump() for item in response.output if item.type == "message"]
+        self._models.charge(client, response, output, lambda: count([instructions, items]))
+        return "".join(map(events.text_of, output))

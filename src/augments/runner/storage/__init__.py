@@ -1,0 +1,1 @@
+"""Runs on disk: writing them, and reading, forking and removing them."""

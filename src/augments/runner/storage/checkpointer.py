@@ -1,0 +1,60 @@
+"""Take the checkpoints of a live run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from augments.core.events import Checkpoint, Notice
+from augments.core.tasks import on_thread
+from augments.runner.storage.checkpoints import Checkpoints
+from augments.runner.storage.event_log import EventLog
+from augments.sandbox.session.session import SandboxSession
+from augments.sandbox.workspace.changes import Changes, watching
+from augments.sandbox.workspace.saved import SavedWorkspace
+from augments.sandbox.workspace.store import Snapshot
+
+
+@dataclass
+class Checkpointer:
+    log: EventLog
+    checkpoints: Checkpoints
+    session: SandboxSession
+    save_state: Callable[[], Awaitable[dict[str, Any] | None]] | None
+    """None for a run that cannot be resumed. Only its changes are stored, unless it has made commits."""
+    _: KW_ONLY
+    turn: Callable[[], int]
+    since: Snapshot | None
+    """In a session that the caller opened: its files when the run began."""
+    watched: Sequence[str]
+    """Host files that define the agent. A change to one is risky."""
+    parent: "Checkpointer | None"
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _reported: set[str] = field(default_factory=set)
+
+    @property
+    def resumable(self) -> bool:
+        return self.save_state is not None
+
+    async def save(self, files: bool) -> None:
+        """`files` says whether any file may have changed."""
+        if self.parent:  # a subagent uses up its parent's leases, and the parent stores the files that they share
+            shared = self.parent.session is self.session
+            await self.parent.save(files and shared)
+            files = files and not shared
+        async with self._lock:
+            saved, changes = await self._capture() if files else (None, None)
+            states, size = await self.save_state() if self.save_state else None, self.checkpoints.size
+            try:
+                if changes is not None or states != self.checkpoints.state:
+                    await on_thread(self.checkpoints.add, states, changes, saved)
+            finally:  # the line is written even after a cancellation, so the log must refer to it
+                if self.checkpoints.size > size:
+                    self.log.emit(Checkpoint(turn=self.turn(), size=self.checkpoints.size))
+
+    async def _capture(self) -> tuple[SavedWorkspace | None, Changes]:
+        saved, changes, missed = await self.session.save(self.since, only_with_commits=not self.resumable)
+        for path in sorted(missed.keys() - self._reported)[:5] if self.resumable else ():
+            self.log.emit(Notice(text=f"{path} will not be there after a resume: {missed[path]}"))
+        self._reported.update(missed)
+        return saved, watching(changes, self.watched)

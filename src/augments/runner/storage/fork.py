@@ -1,0 +1,81 @@
+"""Make a new run out of the start of another."""
+
+import shutil
+from contextlib import suppress
+
+from filelock import FileLock
+
+from augments.core import events, journal
+from augments.core.errors import ConfigError, StateError
+from augments.core.events import Event
+from augments.core.home import state_folder, write_whole
+from augments.runner.storage import agent_record, checkpoints
+from augments.runner.storage.log import RunLog, current_folder
+from augments.runner.storage.saved_run import SavedRun
+
+
+def keeping_runs() -> FileLock:
+    """While this is held, no other process removes a run or copies one."""
+    return FileLock(state_folder("runs") / "lock")
+
+
+def _through(logged: list[Event], turn: int) -> list[Event]:
+    """The events until the turn's results are in and its files are stored. Turn 0 is the start."""
+    current, end = 0, 1
+    for index, event in enumerate(logged):
+        current = event.turn if isinstance(event, events.TurnStarted) else current
+        if current == turn and isinstance(event, events.ModelReplied | events.ToolFinished | events.ApprovalRequested):
+            end = index + 1
+    moves_on = (events.TurnStarted, events.RunResumed, events.MessageAdded, events.HistoryReplaced, events.RunFinished)
+    while end < len(logged) and not isinstance(logged[end], moves_on):
+        end += 1
+    return logged[:end]
+
+
+def fork(source: RunLog, turn: int | None) -> RunLog:
+    with keeping_runs():
+        logged = list(source.events())
+        whole = SavedRun.of(logged)
+        if not (whole.start and whole.start.input):
+            raise ConfigError(f"the run {source.run_id} had no task, so it has no turns")
+        turn = whole.turns if turn is None else turn
+        if type(turn) is not int or not 0 <= turn <= whole.turns:
+            raise ConfigError(f"the run {source.run_id} has turns 0 to {whole.turns}, and no turn {turn!r}")
+        checkpoints.Checkpoints(source.folder, whole.checkpoint)  # it refuses what is damaged, or newer
+        return _copy(source, whole.start, _through(logged, turn), f"forked from turn {turn} of {source.run_id}")
+
+
+def _copy(source: RunLog, start: events.RunStarted, kept: list[Event], reason: str) -> RunLog:
+    saved, new = SavedRun.of(kept), RunLog.create()
+    start = start.model_copy(update={"run_id": new.run_id, "parent": source.run_id, "folder": current_folder()})
+    try:
+        with suppress(FileNotFoundError):
+            write_whole(new.folder / agent_record.NAME, (source.folder / agent_record.NAME).read_bytes(), durable=True)
+        source.copy_receipt(new)
+        if saved.checkpoint:
+            with (source.folder / checkpoints.NAME).open("rb") as file:
+                journal.append(new.folder / checkpoints.NAME, file.read(saved.checkpoint), durable=True)
+        new.append(start, *kept[1:], _ending(saved, reason))
+        new.sync(first=True)
+    except (OSError, StateError) as error:
+        shutil.rmtree(new.folder, ignore_errors=True)
+        raise StateError(f"cannot fork {source.run_id}: {error}") from error
+    return new
+
+
+def _ending(saved: SavedRun, reason: str) -> events.RunFinished:
+    if saved.conversation.reply and not saved.conversation.calls:
+        answer = events.text_of(saved.conversation.reply[-1])
+        return events.RunFinished(status="completed", reason=reason, final_output=answer, usage=saved.usage)
+    return events.RunFinished(status="paused" if saved.asked else "stopped", reason=reason, usage=saved.usage)
+
+
+def turn_before_last_message(log: RunLog) -> int:
+    """Where to fork so as to take back what the user said last. It is 0 if that was the task."""
+    turn = found = 0
+    for event in log.events():
+        if isinstance(event, events.TurnStarted):
+            turn = event.turn
+        elif isinstance(event, events.RunResumed) and event.message:
+            found = turn
+    return min(found, SavedRun.of(log.events()).turns)  # that turn may have had no reply
