@@ -33,8 +33,7 @@ from .policy.encrypted import EncryptedFileCredentialStore
 from .policy.leases import CapabilityLease, Policy
 from .policy.redaction import redact_text, redact_value
 from .policy.stores import CredentialStore, EnvironmentCredentialStore, InMemoryCredentialStore, Secret
-from .review.check import ReviewCheck
-from .review.context import ReviewContext
+from .review.context import ReviewCheck, ReviewContext
 from .review.pipeline import review_project
 from .review.report import Finding, ReviewReport
 from .runner.batch import Batch, TaskOutcome
@@ -46,12 +45,15 @@ from .sandbox.backends.docker.sandbox import DockerSandbox
 from .sandbox.backends.kubernetes.sandbox import KubernetesSandbox
 from .sandbox.backends.local.policy import SandboxPolicy
 from .sandbox.backends.local.sandbox import LocalSandbox
-from .sandbox.backends.local.trial import confine
+from .sandbox.backends.local.self_test import confine
 from .sandbox.capabilities.authoring.functions import ToolContext, tool
 from .sandbox.capabilities.authoring.parts import Subagent
 from .sandbox.capabilities.base import CapabilityContext, CapabilityDefinition, SandboxCapability
-from .sandbox.capabilities.compaction.capability import CompactionCapability
-from .sandbox.capabilities.compaction.policies import DynamicCompactionPolicy, StaticCompactionPolicy
+from .sandbox.capabilities.compaction.capability import (
+    CompactionCapability,
+    DynamicCompactionPolicy,
+    StaticCompactionPolicy,
+)
 from .sandbox.capabilities.filesystem.capability import FilesystemCapability
 from .sandbox.capabilities.filesystem.patching import SandboxApplyPatchTool
 from .sandbox.capabilities.filesystem.reading import ViewImageTool

@@ -50,7 +50,7 @@ capabilities:
 @register_capability
 class Greeter(SandboxCapability):
     type: Literal["greeter"] = "greeter"
-    greeting: Annotated[str, Safe()] = "hi"
+    handshake: Annotated[str, Safe()] = "hi"
 
 
 def load(folder, content, name="agent.yaml"):
@@ -65,7 +65,7 @@ def test_values_mean_what_was_typed(tmp_path):
 
 @pytest.mark.parametrize("name", ["copy.yaml", "deeper/copy.json"])
 def test_a_file_round_trips_and_fits_the_schema(tmp_path, name):
-    agent = load(tmp_path, WHOLE).use(Greeter(greeting="yo"))
+    agent = load(tmp_path, WHOLE).use(Greeter(handshake="yo"))
     (tmp_path / "deeper").mkdir()
     agent.to_file(tmp_path / name)
     assert SandboxAgent.from_file(tmp_path / name, trust=True) == agent

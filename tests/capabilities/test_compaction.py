@@ -9,8 +9,8 @@ from support.servers import ModelServer, Reply, calling, failing
 
 from augments import CompactionCapability, ContextError, DynamicCompactionPolicy, Runner, StaticCompactionPolicy
 from augments.core import tokens
+from augments.sandbox.capabilities.compaction.capability import threshold
 from augments.sandbox.capabilities.compaction.cutting import cut, groups
-from augments.sandbox.capabilities.compaction.policies import threshold
 
 TASK = "Survey the logs, and mind the ünïcode."
 

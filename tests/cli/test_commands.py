@@ -240,8 +240,8 @@ def test_a_bare_apply_takes_only_this_folders_own_run(cli, tmp_path):
 def test_a_new_files_passphrase_is_typed_twice_and_an_old_ones_once(cli, monkeypatch):
     typed = ["one", "other", "same", "same", "same"]
     monkeypatch.delenv("AUGMENTS_PASSPHRASE", raising=False)
-    monkeypatch.setattr("augments.cli.asking.can_ask", lambda: True)
-    monkeypatch.setattr("augments.cli.asking.getpass", lambda prompt: typed.pop(0))
+    monkeypatch.setattr("augments.cli.prompts.can_ask", lambda: True)
+    monkeypatch.setattr("augments.cli.prompts.getpass", lambda prompt: typed.pop(0))
     assert cli("secret", "set", "KEY", stdin="a long value").stderr == "error: the two passphrases differ\n"
     assert cli("secret", "set", "KEY", stdin="a long value").stderr == "set KEY\n"
     assert (cli("secret", "list").stdout, typed) == ("KEY\n", [])

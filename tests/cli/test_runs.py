@@ -21,8 +21,9 @@ def test_a_paused_run_is_listed_answered_by_id_shown_rewound_and_freed(cli):
     run_id = (Runner.run_sync(agent(shell("echo w > a"), {"call": calls}, say()), "the task")).run_id
     assert re.search(rf"{run_id} +paused +2 .* kB  test: the task\n1 in all", cli("runs").stdout)
     one = cli("resume", run_id[:-2], "--approve", "call_2_2")
-    assert (one.returncode, "call_2_1 waits" in one.stderr, one.stdout.endswith("+w\n+y\n")) == (3, True, True)
+    assert (one.returncode, "call_2_1 waits" in one.stderr, one.stdout.endswith("+w\n")) == (3, True, True)
     assert json.loads(cli("resume", "last", "--deny", "--json").stdout)["status"] == "completed"
+    assert cli("diff").stdout.endswith("+w\n+y\n")
     shown = cli("show", "last").stdout
     assert re.search(
         r"completed after 3 turns(.|\n)*call_2_2 approved(.|\n)*call_2_1 refused\n(.|\n)*modified a", shown

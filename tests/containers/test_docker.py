@@ -52,7 +52,7 @@ async def test_the_socket_that_the_worker_came_by_is_dead_to_commands(container)
 
 async def test_an_engine_that_cannot_see_our_files_relays_the_streams(container, monkeypatch):
     elsewhere = {"Type": "bind", "Source": "/not/on/the/engine", "Target": "/sandbox/channel"}
-    monkeypatch.setattr("augments.sandbox.backends.docker.shortcut.Shortcut.mount", elsewhere)
+    monkeypatch.setattr("augments.sandbox.backends.docker.direct_socket.DirectSocket.mount", elsewhere)
     assert (await container.run("ls /sandbox")).stdout == "files\nhome\n"
 
 

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from augments import ConfigError, KubernetesCapability, Runner, SandboxAgent, ToolError, TrustError
-from augments.sandbox.capabilities.kubernetes import hiding
+from augments.sandbox.capabilities.kubernetes import redaction
 
 
 class Odd(BaseHTTPRequestHandler):
@@ -61,12 +61,12 @@ def test_literals_are_hidden_and_named_secrets_are_masked():
     env = [{"name": "A", "value": "literal"}, {"name": "B", "valueFrom": {"secretKeyRef": {"name": "one"}}}]
     spec = {"containers": [{"env": env}], "volumes": [{"secret": {"secretName": "two"}}]}
     pod = {"metadata": {"annotations": {"copy": "{}", "team": "web"}, "managedFields": []}, "spec": spec}
-    assert hiding.without_literals(pod) == {
+    assert redaction.without_literals(pod) == {
         "metadata": {"annotations": {"copy": "(hidden)", "team": "web"}},
         "spec": spec | {"containers": [{"env": [{"name": "A", "value": "(hidden)"}, env[1]]}]},
     }
-    assert list(hiding.secrets_named(spec)) == ["one", "two"]
-    masks = hiding.masking([{"data": {"long": b64encode(b"plain words\n"), "short": b64encode(b"x"), "none": None}}])
+    assert list(redaction.secrets_named(spec)) == ["one", "two"]
+    masks = redaction.masking([{"data": {"long": b64encode(b"plain words\n"), "short": b64encode(b"x"), "none": None}}])
     assert masks.text("x has plain words").value == "x has [REDACTED:known]"
 
 

@@ -14,7 +14,7 @@ from support.agents import agent, logged
 from support.servers import Reply, calling, failing
 
 from augments import ConfigError, ModelError, Runner, SandboxAgent
-from augments.models.loading import load_script
+from augments.models.recording import load_script
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sandbox/fix_bug/agent.yaml"
 both_apis = pytest.mark.parametrize("api", ["chat", "responses"])

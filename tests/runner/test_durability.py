@@ -11,7 +11,7 @@ from support.disk import Disk, crash_images, restore
 from support.folders import contents, fill
 
 from augments import Runner, StateError, tool
-from augments.core.home import state_folder
+from augments.core.state_dir import state_folder
 from augments.runner.storage import agent_record
 from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.store import Store

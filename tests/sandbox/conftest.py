@@ -1,7 +1,7 @@
 import pytest
 
 from augments import LocalSandbox, SandboxUnavailableError
-from augments.sandbox.backends.local.trial import choose
+from augments.sandbox.backends.local.self_test import choose
 
 
 def _usable(name):

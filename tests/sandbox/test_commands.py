@@ -10,7 +10,7 @@ import pytest
 from support.processes import running
 
 from augments import LocalSandbox, SandboxLostError
-from augments.core.home import state_folder
+from augments.core.state_dir import state_folder
 from augments.testing import SandboxConformance
 
 

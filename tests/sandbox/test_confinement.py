@@ -9,7 +9,7 @@ import pytest
 from support.folders import fill
 
 from augments import LocalSandbox, SandboxPolicy, SandboxUnavailableError, confine
-from augments.sandbox.backends.local import cgroups, runners, trial
+from augments.sandbox.backends.local import cgroups, runners, self_test
 
 CONNECT = "import socket, sys; s = socket.socket({}); s.connect({!r}); print('connected')"
 
@@ -100,18 +100,18 @@ def test_landlock_that_cannot_stop_truncation_is_refused(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("impostor", "cause"),
     [
-        ('while [ "$1" != -- ]; do shift; done; shift; exec "$@"', "it does not confine: the trial could write"),
+        ('while [ "$1" != -- ]; do shift; done; shift; exec "$@"', "it does not confine: the self-test could write"),
         ("echo 'bwrap: something new' >&2; exit 1", "bwrap: something new"),
         ("exit 0", "could not use its own workspace"),
     ],
 )
-def test_a_runner_is_judged_by_a_trial_and_the_next_is_taken(impostor, cause, tmp_path, monkeypatch):
-    if failure := trial.try_runner(runners.RUNNERS["namespaces"]):
+def test_a_runner_is_judged_by_a_self_test_and_the_next_is_taken(impostor, cause, tmp_path, monkeypatch):
+    if failure := self_test.try_runner(runners.RUNNERS["namespaces"]):
         pytest.skip(failure)
     monkeypatch.setenv("PATH", f"{fill(tmp_path, {'bwrap': f'#!/bin/sh{chr(10)}{impostor}'})}:{os.environ['PATH']}")
     with pytest.raises(SandboxUnavailableError, match=cause):
-        trial.choose("bubblewrap")
-    assert trial.choose("auto").name == "namespaces"
+        self_test.choose("bubblewrap")
+    assert self_test.choose("auto").name == "namespaces"
 
 
 def test_where_namespaces_are_refused_landlock_serves_only_by_name(full_runner):

@@ -23,7 +23,7 @@ from augments import (
 )
 from augments.policy.hosts import normal_host
 from augments.sandbox.network.certificates import Authority
-from augments.sandbox.network.injection import Loan, Mask
+from augments.sandbox.network.injection import InjectedCredential, Mask
 from augments.sandbox.network.rules import Network, Refused, Rules
 
 TOKEN = secrets.token_hex(12)
@@ -209,7 +209,7 @@ async def test_a_credential_is_kept_from_a_false_server_from_plain_http_and_from
 
 
 def test_an_echo_is_masked_wherever_it_is_cut():
-    loan, chance = Loan(handle("a.test"), STORE.get("TOKEN")), random.Random(8)
+    loan, chance = InjectedCredential(handle("a.test"), STORE.get("TOKEN")), random.Random(8)
     data = f"{TOKEN[:9]}|{TOKEN}{TOKEN}|{TOKEN[:5]}".encode()
     for _ in range(200):
         mask, cuts = Mask([loan], {}), [0, *sorted(chance.sample(range(1, len(data)), 6)), len(data)]

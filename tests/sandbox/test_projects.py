@@ -24,7 +24,7 @@ from augments import (
     WorkspaceError,
 )
 from augments.sandbox.backends.local import site
-from augments.sandbox.backends.local.trial import choose
+from augments.sandbox.backends.local.self_test import choose
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def serving_folder(folder, name="127.0.0.1", authority=None):
     """Gives its URL."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder)) as server:
         if authority:
-            context = authority.posing_as(name)
+            context = authority.server_context(name)
             server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

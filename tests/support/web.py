@@ -87,7 +87,7 @@ def serving(authority: Authority | None = None, name="site.test"):
     with _Server(("127.0.0.1", 0), Site) as server:
         server.seen, server.port = [], server.server_port
         if authority:
-            context: ssl.SSLContext = authority.posing_as(name)
+            context: ssl.SSLContext = authority.server_context(name)
             server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

@@ -84,7 +84,7 @@ class AgentFile(Generic[A]):
                 yield f"{where(loc)}: {path} does not exist"
         for model in _scripted(self.agent):
             if not isinstance(model.script, Path) or model.script.exists():
-                from augments.models.loading import load_script
+                from augments.models.recording import load_script
 
                 try:
                     load_script(model)

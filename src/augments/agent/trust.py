@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from augments.agent.walk import children, settings
 from augments.core.documents import dotted
-from augments.core.home import state_folder, write_whole
 from augments.core.spec import Loc, Safe
+from augments.core.state_dir import state_folder, write_whole
 from augments.core.text import clip
-from augments.sandbox.workspace.checkout import without_credentials
+from augments.sandbox.workspace.hostgit import without_credentials
 from augments.sandbox.workspace.store import blocks
 
 _SECRET = ("extra_headers", "extra_query")

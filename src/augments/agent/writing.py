@@ -16,8 +16,8 @@ from augments.agent.settings import AgentSettings
 from augments.agent.walk import walk
 from augments.core.documents import MAX_BYTES, dotted
 from augments.core.errors import ConfigError
-from augments.core.home import write_whole
 from augments.core.hooks import Hook
+from augments.core.state_dir import write_whole
 from augments.policy.stores import InMemoryCredentialStore
 from augments.sandbox.capabilities.authoring.parts import Subagent
 from augments.sandbox.capabilities.base import SandboxCapability

@@ -1,22 +1,29 @@
-"""The command line. Each command imports what it needs when it runs, so that starting stays quick."""
+"""The command line."""
 
+import gc
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 
 import typer
 
-from augments.cli.garbage import seldom_collected
-from augments.cli.terminal import exit_code, one_line, report, warn
+from augments.cli.display.terminal import exit_code, one_line, report, warn
 from augments.core.errors import AugmentsError
-from augments.core.home import APPLYING, state_root
+from augments.core.state_dir import APPLYING, state_root
 
-_COMMANDS = (
-    *("init", "run", "chat", "batch", "diff", "apply", "undo", "resume", "rewind", "runs", "show"),
-    *("exec", "mcp", "review", "validate", "schema", "doctor", "gc", "memory", "secret"),
-)
+_COMMANDS = {
+    "init": "agent_file",
+    **dict.fromkeys(("run", "chat", "resume"), "run"),
+    "batch": "batch",
+    **dict.fromkeys(("diff", "apply", "undo"), "apply"),
+    **dict.fromkeys(("runs", "show", "rewind", "gc"), "runs"),
+    **dict.fromkeys(("exec", "mcp"), "exec"),
+    **dict.fromkeys(("validate", "schema"), "agent_file"),
+    **{name: name for name in ("review", "doctor", "memory", "secret")},
+}
+"""Each command's module, in the order of the help."""
 
 
 def _before_any(
@@ -35,8 +42,8 @@ def _before_any(
             warn(one_line(outcome))
 
 
-def application(names: Sequence[str] = _COMMANDS) -> typer.Typer:
-    """A module has either a `command`, or an `app` with several."""
+def application(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    """A module has a function `NAME_command`, or an `app` with subcommands."""
     app = typer.Typer(
         help="Give any model a confined workspace, and get a diff back.",
         no_args_is_help=True,
@@ -47,10 +54,11 @@ def application(names: Sequence[str] = _COMMANDS) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_before_any)
     for name in names:
-        if hasattr(module := import_module(f"{__name__}.{name}"), "app"):
+        if hasattr(module := import_module(f"{__name__}.commands.{_COMMANDS[name]}"), "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(name, context_settings={"allow_interspersed_args": name != "exec"})(module.command)
+            command = getattr(module, f"{name}_command")
+            app.command(name, context_settings={"allow_interspersed_args": name != "exec"})(command)
     return app
 
 
@@ -75,9 +83,11 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.getLogger("openai.agents").addHandler(logging.NullHandler())  # we report its failures ourselves
     logging.getLogger("augments").addHandler(_Warnings(logging.WARNING))
+    gc.set_threshold(50_000)  # imports make many objects, and few of them are garbage
     try:
-        with seldom_collected():
-            execute(sys.argv[1:])
+        execute(sys.argv[1:])
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    finally:
+        gc.freeze()  # skip the collection at exit

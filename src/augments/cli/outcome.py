@@ -1,18 +1,16 @@
-"""Carry out a run with its progress shown, and report how it ended."""
+"""Carry out a run with its progress shown, and report how it ended, as text or as JSON."""
 
 import json
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from augments.cli.changes import show_applied, show_diff, show_next_steps, show_warnings
-from augments.cli.figures import cost
-from augments.cli.progress import Progress
-from augments.cli.summary import failure_summary, summary
-from augments.cli.terminal import (
+from augments.cli.display.changes import show_applied, show_diff, show_next_steps, show_warnings
+from augments.cli.display.terminal import (
     FAILED,
     INTERRUPTED,
     WAITING,
+    cost,
     exit_code,
     interruptible,
     one_line,
@@ -21,11 +19,14 @@ from augments.cli.terminal import (
     show,
     stopping_cleanly,
 )
+from augments.cli.progress import Progress
 from augments.core.errors import AugmentsError, ModelError, SandboxUnavailableError, WorkspaceError
+from augments.core.events import RunFinished, Usage
 from augments.core.tools import HOST_TOOL
 from augments.runner.result import RunResult
 from augments.runner.storage.branches import has_commits
-from augments.runner.storage.log import RunLog
+from augments.runner.storage.log import RunLog, jsonable
+from augments.runner.storage.timeline import listed
 from augments.sandbox.workspace.changes import Changes, has_work
 
 Work = Callable[[], Coroutine[Any, Any, RunResult]]
@@ -114,3 +115,28 @@ def _apply(changes: Changes) -> int:
         report(error)
         return FAILED
     return 0
+
+
+def summary(result: RunResult) -> dict[str, Any]:
+    return {
+        "run_id": result.run_id,
+        "status": result.status,
+        "final_output": jsonable(result.final_output),
+        "changes": listed(result.changes),
+        "usage": result.usage.model_dump(),
+        "reason": result.reason,
+        "pending": [{"id": c.id, "tool": c.tool, "arguments": c.arguments, "reason": c.reason} for c in result.pending],
+        "risky": list(result.changes.risky),
+    }
+
+
+def failure_summary(run_id: str | None, error: BaseException) -> dict[str, Any]:
+    """The same keys, for a run that raised, or that never began."""
+    changes, usage = Changes(), Usage()
+    if run_id:
+        log = RunLog.find(run_id)
+        changes = log.changes()
+        usage = [usage, *(event.usage for event in log.events() if isinstance(event, RunFinished))][-1]
+    known = RunResult(run_id="", status="stopped", final_output=None, usage=usage, changes=changes)
+    status = "failed" if isinstance(error, Exception) else "cancelled"
+    return summary(known) | {"run_id": run_id, "status": status, "reason": str(error) or None}

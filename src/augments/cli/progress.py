@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from augments.cli.asking import TerminalApprover
-from augments.cli.figures import cost
-from augments.cli.garbage import freeze_imports
-from augments.cli.terminal import can_ask, console, one_line, say, warn
+from augments.cli.display.terminal import can_ask, console, cost, freeze_imports, one_line, say, warn
+from augments.cli.prompts import TerminalApprover
 from augments.core import events
 from augments.core.text import counted, printable
 from augments.core.tools import Answer, ApprovalRequest, Effect

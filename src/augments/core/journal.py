@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from augments.core.durable import sync, write_all
 from augments.core.errors import StateError
 from augments.core.events import LOG_FORMAT, LOGGED, Event
-from augments.core.home import check_format
+from augments.core.state_dir import check_format
 
 
 def append(path: Path, data: bytes, durable: bool = False) -> int:

@@ -124,6 +124,8 @@ class Tool(ABC, Generic[A]):
     """The most that it can do, which the mode and the leases must allow."""
     whole_result: bool = False
     """Whether its result is of little use when cut, so that it may take a third of the model's window."""
+    sequential: bool = False
+    """Whether it must end before the next call starts. That always holds for a write and for a command."""
     takes_masks: bool = False
     """Whether a mask of a secret in its arguments can do no harm, or is put right by the tool itself."""
 

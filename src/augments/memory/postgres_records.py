@@ -9,7 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from augments.core.errors import ConfigError, StateError
-from augments.core.home import check_format
+from augments.core.state_dir import check_format
 from augments.memory.notes import MemoryType
 from augments.memory.sql import FORMAT, NOTE, Row, SqlRecords, tables
 from augments.memory.terms import note_terms

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from augments.core.errors import StateError
-from augments.core.home import check_format, state_folder
 from augments.core.spec import HostPath, Safe
+from augments.core.state_dir import check_format, state_folder
 from augments.memory.notes import MemoryType
 from augments.memory.records import Records
 from augments.memory.sql import FORMAT, NOTE, Row, SqlRecords, tables

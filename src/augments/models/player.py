@@ -11,7 +11,7 @@ from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessa
 from augments.core.errors import ModelError
 from augments.core.events import Item, text_of
 from augments.core.text import clip
-from augments.models.loading import load_script
+from augments.models.recording import load_script
 from augments.models.script import ScriptedModel, Turn
 
 

@@ -1,14 +1,17 @@
-"""A run's log, read as a script. Each tool result must be the one that was recorded."""
+"""Load a scripted model's turns: from a script, or from a run's log, whose tool results must then repeat."""
 
 import re
 import tempfile
 from difflib import unified_diff
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from augments.core import events, journal
+from augments.core.documents import SourceFile
 from augments.core.errors import FileFormatError, ModelError, StateError
 from augments.core.text import clip, decode
-from augments.models.script import Turn
+from augments.models.script import ScriptedModel, Turn
 
 # What differs between two runs that did the same: durations, clock times, addresses, and random names.
 _NOISE = re.compile(
@@ -73,3 +76,13 @@ class Recording:
                 raise ModelError(f"the replay diverged at turn {turn}, in {which}:\n{difference}")
         if turn == len(self._replies):
             raise ModelError(f"the recording ends after turn {turn}, and the run does not")
+
+
+def load_script(model: ScriptedModel) -> tuple[tuple[Turn, ...], Recording | None]:
+    """Its turns, and the recording if they are a log's. A file that does not load is a `FileFormatError`."""
+    if not isinstance(model.script, Path):
+        return model.script, None
+    if model.script.suffix.lower() == ".jsonl":
+        recording = Recording(model.script)
+        return recording.turns(), recording
+    return SourceFile(model.script).load(TypeAdapter(tuple[Turn, ...])), None

@@ -19,8 +19,8 @@ from filelock import FileLock
 from pydantic import PrivateAttr
 
 from augments.core.errors import CredentialError, StateError, unknown
-from augments.core.home import check_format, state_folder, write_whole
 from augments.core.spec import HostPath
+from augments.core.state_dir import check_format, state_folder, write_whole
 from augments.policy.redaction import check_secret
 from augments.policy.stores import CredentialStore, Secret
 

@@ -1,7 +1,8 @@
-"""All that the checks know of a project."""
+"""What a check is, and what it is given."""
 
 import os
-from collections.abc import Collection, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from posixpath import normpath
 from subprocess import CompletedProcess
 from typing import Any
@@ -10,6 +11,7 @@ from augments.core.tasks import to_thread
 from augments.review.linking import folders_above, import_roots, link_imports, pair_tests
 from augments.review.project import Project
 from augments.review.reading import Reading
+from augments.review.report import Finding
 from augments.review.source import PythonFile, parse
 
 
@@ -67,3 +69,16 @@ async def build_context(project: Project) -> ReviewContext:
     reading = Reading(project)
     await reading.walk()
     return await to_thread(ReviewContext, reading)
+
+
+class ReviewCheck(ABC):
+    """A subclass in a checks folder is found and run. It is made with no arguments."""
+
+    name: str
+    """How `only`, `skip` and findings name it."""
+    description: str
+    """One line on what it finds. A model reads it."""
+
+    @abstractmethod
+    def run(self, context: ReviewContext) -> Iterable[Finding] | Awaitable[Iterable[Finding]]:
+        """Return or yield findings. Make it `async` to await `context.run`."""

@@ -8,8 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from augments.core.errors import ConfigError
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext
+from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.report import Finding
 
 

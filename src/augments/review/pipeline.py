@@ -6,10 +6,9 @@ from collections.abc import AsyncIterable, Collection, Mapping
 from pathlib import Path
 
 from augments.core.errors import ConfigError, SandboxLostError, unknown
+from augments.core.git import is_stored_as
 from augments.core.tasks import maybe_await, to_thread
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext, build_context
-from augments.review.history import unchanged_since
+from augments.review.context import ReviewCheck, ReviewContext, build_context
 from augments.review.loading import load_checks
 from augments.review.project import HostProject, Skipped, top_of
 from augments.review.report import Finding, ReviewReport, worst_first
@@ -104,3 +103,22 @@ async def _attempt(check: ReviewCheck, context: ReviewContext) -> list[Finding] 
         return [finding.model_copy(update={"check": check.name}) for finding in found]
     except (Exception, SystemExit) as error:
         return error
+
+
+async def unchanged_since(context: ReviewContext, ref: str) -> set[str]:
+    """The comparison is with the commit where HEAD left `ref`, as in a pull request."""
+
+    async def git(*arguments: str) -> str:
+        offline = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+        return (await context.run("git", "-c", "core.fsmonitor=false", *arguments, ok=(0, 1), env=offline)).stdout
+
+    if not ref or ref.startswith("-") or "\0" in ref:
+        raise ConfigError(f"{ref!r} cannot be a git ref")
+    try:
+        if not (base := (await git("merge-base", ref, "HEAD")).strip()):
+            raise Skipped("it shares no commit with HEAD; a shallow clone needs more history")
+        listing = await git("ls-tree", "-r", "-z", base)
+    except (Skipped, OSError) as error:
+        raise ConfigError(f"cannot compare with {ref!r}: {error}") from None
+    then = {path: entry.split()[2] for entry, _, path in (row.partition("\t") for row in listing.split("\0")[:-1])}
+    return {path for path, data in context._reading.data.items() if path in then and is_stored_as(data, then[path])}

@@ -14,7 +14,7 @@ from subprocess import CompletedProcess
 
 import anyio
 
-from augments.core.home import state_folder
+from augments.core.state_dir import state_folder
 
 MARKERS = ("pyproject.toml", "setup.py", "setup.cfg")
 """Files that mark the top of a project."""

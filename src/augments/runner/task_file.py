@@ -16,8 +16,8 @@ from augments.agent.trust import asks
 from augments.core import journal
 from augments.core.documents import explain, read_text
 from augments.core.errors import FileFormatError, StateError
-from augments.core.home import check_format, state_folder
 from augments.core.spec import HostPath, Spec
+from augments.core.state_dir import check_format, state_folder
 from augments.runner.storage.log import RunLog
 from augments.sandbox.workspace.manifest import LocalDir
 

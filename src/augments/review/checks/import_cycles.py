@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext
+from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.graphs import tangles
 from augments.review.report import Finding
 

@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext
+from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.graphs import reach
 from augments.review.report import Finding
 from augments.review.source import PythonFile

@@ -3,8 +3,7 @@
 import os
 import re
 
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext
+from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.project import Skipped
 from augments.review.report import Finding
 from augments.review.settings import table

@@ -5,8 +5,7 @@ import re
 from configparser import RawConfigParser
 from typing import Any
 
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext
+from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.project import Skipped
 from augments.review.reading import MAX_FILE
 from augments.review.report import Finding

@@ -3,8 +3,7 @@
 import json
 import re
 
-from augments.review.check import ReviewCheck
-from augments.review.context import ReviewContext
+from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.report import Finding
 from augments.review.settings import table
 

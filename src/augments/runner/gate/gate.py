@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from augments.core.errors import SandboxLostError, StateError, ToolError, unknown
+from augments.core.errors import ConfigError, SandboxLostError, StateError, ToolError, WorkspaceError, unknown
 from augments.core.events import CredentialUsed, Item, ToolFinished, ToolStarted
 from augments.core.tasks import cancel_and_wait, to_thread
 from augments.core.text import clip, encodable
@@ -125,7 +125,7 @@ class Gate:
         if must_wait:
             raise ApprovalPending("an earlier call waits for it")
         lease = self.permissions.spend(intent)  # it checks again, since an approval takes time
-        if tool.effect not in (Effect.WRITE, Effect.EXECUTE):
+        if not (tool.sequential or tool.effect in (Effect.WRITE, Effect.EXECUTE)):
             await release()
         with self._running(call, intent.subject, lease):
             if tool.effect != Effect.READ and self.checkpointer.resumable:
@@ -228,7 +228,11 @@ def _failure(error: Exception) -> CapabilityResult:
         raise error
     if isinstance(error, OSError) and error.strerror and error.filename:
         return CapabilityResult(False, error=f"{error.filename}: {error.strerror}")
-    message = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    message = (
+        str(error)
+        if isinstance(error, ToolError | ConfigError | WorkspaceError)
+        else f"{type(error).__name__}: {error}"
+    )
     return CapabilityResult(False, error=message)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from augments.agent.definition import SandboxAgent
-from augments.core.home import state_folder, write_whole
+from augments.core.state_dir import state_folder, write_whole
 from augments.core.tasks import cancel_and_wait
 from augments.core.tools import HOST_CALL, HOST_TOOL, ApprovalPending, ApprovalRequest, Effect, FatalError
 from augments.runner.gate.approvals import Approvals

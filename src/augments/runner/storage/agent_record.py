@@ -12,7 +12,7 @@ from augments.agent.definition import SandboxAgent
 from augments.agent.walk import walk
 from augments.agent.writing import check_writable
 from augments.core.errors import AugmentsError, ConfigError, StateError, TrustError
-from augments.core.home import check_format, identity, write_whole
+from augments.core.state_dir import check_format, identity, write_whole
 from augments.policy.redaction import Redactor
 from augments.sandbox.workspace.manifest import File
 

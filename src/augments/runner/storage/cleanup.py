@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from augments.core.claims import LIVE, abandoned, is_locked
 from augments.core.errors import StateError
-from augments.core.home import state_folder
+from augments.core.locks import LIVE, abandoned, is_locked
+from augments.core.state_dir import state_folder
 from augments.runner.storage import checkpoints
 from augments.runner.storage.branches import has_commits
 from augments.runner.storage.fork import keeping_runs

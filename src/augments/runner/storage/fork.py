@@ -8,7 +8,7 @@ from filelock import FileLock
 from augments.core import events, journal
 from augments.core.errors import ConfigError, StateError
 from augments.core.events import Event
-from augments.core.home import state_folder, write_whole
+from augments.core.state_dir import state_folder, write_whole
 from augments.runner.storage import agent_record, checkpoints
 from augments.runner.storage.log import RunLog, current_folder
 from augments.runner.storage.saved_run import SavedRun

@@ -17,10 +17,10 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from augments.core import durable, journal
-from augments.core.claims import is_locked
 from augments.core.errors import ConfigError, StateError
 from augments.core.events import LOG_FORMAT, Event, text_of
-from augments.core.home import state_folder
+from augments.core.locks import is_locked
+from augments.core.state_dir import state_folder
 from augments.runner.storage import checkpoints
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.sandbox.workspace.applying.destination import Destination

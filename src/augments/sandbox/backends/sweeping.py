@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from augments.core.claims import abandoned
 from augments.core.errors import ConfigError
+from augments.core.locks import abandoned
 from augments.sandbox.backends import SANDBOXES
 from augments.sandbox.backends.containers.labels import CLAIMS, declaration
 from augments.sandbox.session.sandbox import Sandbox

@@ -1,6 +1,5 @@
 from .base import CapabilityContext, CapabilityDefinition, SandboxCapability
-from .compaction.capability import CompactionCapability
-from .compaction.policies import DynamicCompactionPolicy, StaticCompactionPolicy
+from .compaction.capability import CompactionCapability, DynamicCompactionPolicy, StaticCompactionPolicy
 from .filesystem.capability import FilesystemCapability
 from .filesystem.patching import SandboxApplyPatchTool
 from .filesystem.reading import ViewImageTool

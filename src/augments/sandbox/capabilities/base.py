@@ -1,6 +1,7 @@
 """What a capability is."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -162,3 +163,8 @@ def _once_bound(tools: Callable[..., Any]) -> Any:
         return tools(self)
 
     return checked
+
+
+def plain_name(text: str) -> str:
+    """The text in the letters that every provider takes in a tool's name. It may have up to 64 of them."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)

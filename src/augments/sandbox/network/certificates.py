@@ -39,7 +39,7 @@ class Authority:
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return draft.add_extension(issuer, critical=False).sign(self._key, hashes.SHA256()).public_bytes(_PEM)
 
-    def posing_as(self, host: str) -> ssl.SSLContext:
+    def server_context(self, host: str) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
         names = x509.SubjectAlternativeName(
             [x509.IPAddress(ip_address(host)) if as_address(host) else x509.DNSName(host)]

@@ -19,7 +19,7 @@ Headers = list[tuple[bytes, bytes]]
 
 
 @dataclass(frozen=True)
-class Loan:
+class InjectedCredential:
     """A secret that the proxy uses on a sandbox's behalf."""
 
     handle: CredentialHandle
@@ -51,14 +51,14 @@ class Loan:
         return value
 
 
-def git_helper(loans: Iterable[Loan]) -> str:
+def git_helper(credentials: Iterable[InjectedCredential]) -> str:
     """A credential helper that gives git each host's placeholder. A host's name has nothing that a shell would read."""
     cases = []
-    for loan in loans:
-        for rule in map(parse, loan.handle.hosts):
+    for credential in credentials:
+        for rule in map(parse, credential.handle.hosts):
             name = rule.name or rule.sample
             places = f"host={name}" + (f"|host={name}:{rule.port}" if rule.port else "")
-            cases.append(f"{places}) echo username=x-access-token; echo password={loan.placeholder};;")
+            cases.append(f"{places}) echo username=x-access-token; echo password={credential.placeholder};;")
     return f"!f() {{ while read -r line; do case $line in {' '.join(cases)} esac; done; }}; f"
 
 
@@ -68,21 +68,25 @@ def only_fetches(method: bytes, target: bytes) -> bool:
     return method in (b"GET", b"HEAD", b"OPTIONS") or (method == b"POST" and path.endswith(b"/git-upload-pack"))
 
 
-def inject(headers: Headers, loans: Iterable[Loan]) -> tuple[Headers, list[Loan]]:
-    """The headers to send, and the loans that went into them."""
+def inject(headers: Headers, credentials: Iterable[InjectedCredential]) -> tuple[Headers, list[InjectedCredential]]:
+    """The headers to send, and the credentials that went into them."""
     used = []
-    for loan in loans:
-        if (swapped := [(name, loan.swap(name, value)) for name, value in headers]) != headers:
+    for credential in credentials:
+        if (swapped := [(name, credential.swap(name, value)) for name, value in headers]) != headers:
             headers = swapped
-            used.append(loan)
+            used.append(credential)
     return headers, used
 
 
 class Mask:
     """Takes secrets out of a reply, however it is cut into pieces."""
 
-    def __init__(self, loans: Iterable[Loan], also: Mapping[bytes, bytes]) -> None:
-        self._swaps = {s.encode(): loan.placeholder.encode() for loan in loans for s in spellings(loan.secret.reveal())}
+    def __init__(self, credentials: Iterable[InjectedCredential], also: Mapping[bytes, bytes]) -> None:
+        self._swaps = {
+            s.encode(): credential.placeholder.encode()
+            for credential in credentials
+            for s in spellings(credential.secret.reveal())
+        }
         self._swaps |= also
         self._pattern = re.compile(b"|".join(map(re.escape, sorted(self._swaps, key=len, reverse=True))))
         self._held = b""

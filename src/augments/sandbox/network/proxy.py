@@ -20,7 +20,7 @@ from augments.policy.hosts import covers, normal_host
 from augments.sandbox.network import clients
 from augments.sandbox.network.dialing import Route, host_and_port, trusted_certificates
 from augments.sandbox.network.http import Peer, end_to_end, exchange
-from augments.sandbox.network.injection import Loan, Mask, git_helper, inject, only_fetches
+from augments.sandbox.network.injection import InjectedCredential, Mask, git_helper, inject, only_fetches
 from augments.sandbox.network.rules import AskHost, Network, Refused, Rules
 
 if TYPE_CHECKING:
@@ -31,14 +31,18 @@ _BROKEN = (OSError, h11.ProtocolError, EOFError, asyncio.LimitOverrunError, zlib
 
 class Proxy:
     def __init__(
-        self, network: Network, loans: Sequence[Loan], record: Callable[[Connection], None], ask: AskHost | None
+        self,
+        network: Network,
+        credentials: Sequence[InjectedCredential],
+        record: Callable[[Connection], None],
+        ask: AskHost | None,
     ) -> None:
-        self._network, self._loans, self._record = network, loans, record
+        self._network, self._credentials, self._record = network, credentials, record
         self._ask = ask if network.ask else None
         self._trusted = trusted_certificates()
         self._poses: dict[str, ssl.SSLContext] = {}
         self._authority: Authority | None = None
-        if loans:
+        if credentials:
             from augments.sandbox.network import certificates
 
             self._authority = certificates.Authority()
@@ -64,11 +68,14 @@ class Proxy:
     def settings(self, port: int, folder: str, given: Mapping[str, str]) -> tuple[dict[str, str], dict[str, bytes]]:
         """The variables that lead programs here, to go on top of those `given`, and the files for `folder`."""
         variables, files = clients.settings(port, folder, self._trust_files, self._rules, given)
-        variables |= {loan.handle.variable or loan.handle.name: loan.placeholder for loan in self._loans}
-        if self._loans:
+        variables |= {
+            credential.handle.variable or credential.handle.name: credential.placeholder
+            for credential in self._credentials
+        }
+        if self._credentials:
             number = int(count) if (count := given.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
             variables |= {f"GIT_CONFIG_KEY_{number}": "credential.helper", "GIT_CONFIG_COUNT": str(number + 1)}
-            variables[f"GIT_CONFIG_VALUE_{number}"] = git_helper(self._loans)
+            variables[f"GIT_CONFIG_VALUE_{number}"] = git_helper(self._credentials)
         return variables, files
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -103,10 +110,12 @@ class Proxy:
                 self._rules.grant(refusal.request)
         return await Route.find(self._rules, host, port, secure)
 
-    async def _requests(self, client: Peer, posing: Route | None) -> None:
+    async def _requests(self, client: Peer, intercepted: Route | None) -> None:
         while isinstance(request := await client.receive(), h11.Request):
             try:
-                host, port, path = (posing.host, posing.port, request.target) if posing else _destination(request)
+                host, port, path = (
+                    (intercepted.host, intercepted.port, request.target) if intercepted else _destination(request)
+                )
             except ValueError:
                 why = "it is not a request for a host's http:// URL, or a CONNECT"
                 self._record(
@@ -114,10 +123,10 @@ class Proxy:
                 )
                 return await client.refuse(400, why)
             try:
-                if request.method == b"CONNECT" and not posing:
+                if request.method == b"CONNECT" and not intercepted:
                     return await self._connect(client, await self._route(host, port, secure=True))
-                route = posing or await self._route(host, port, secure=False)
-                await self._forward(client, request, route, path, secure=posing is not None)
+                route = intercepted or await self._route(host, port, secure=False)
+                await self._forward(client, request, route, path, secure=intercepted is not None)
             except Refused as refusal:
                 self._record(Connection(host=host, port=port, allowed=False, reason=str(refusal)))
                 return await client.refuse(403, f"the sandbox denied {host_and_port(host, port)}: {refusal}")
@@ -136,10 +145,12 @@ class Proxy:
     async def _connect(self, client: Peer, route: Route) -> None:
         await client.receive()
         established = h11.Response(status_code=200, headers=[], reason=b"Connection established")
-        if self._authority and any(covers(loan.handle.hosts, route.host, route.port) for loan in self._loans):
+        if self._authority and any(
+            covers(credential.handle.hosts, route.host, route.port) for credential in self._credentials
+        ):
             if route.host not in self._poses:
                 self._poses = dict(list(self._poses.items())[-100:]) | {
-                    route.host: self._authority.posing_as(route.host)
+                    route.host: self._authority.server_context(route.host)
                 }
             await client.send(established)
             inner = Peer(h11.SERVER, client.reader, client.writer)
@@ -162,12 +173,14 @@ class Proxy:
     async def _forward(self, client: Peer, request: h11.Request, route: Route, path: bytes, secure: bool) -> None:
         if not path.startswith(b"/") or request.method == b"CONNECT":
             raise Refused("a request in a tunnel must be for that tunnel's own host")
-        loans = [loan for loan in self._loans if covers(loan.handle.hosts, route.host, route.port)]
+        credentials = [
+            credential for credential in self._credentials if covers(credential.handle.hosts, route.host, route.port)
+        ]
         # A reply that is compressed, or asked for in slices, could carry the secret past the mask.
-        given = end_to_end(request.headers, *(b"accept-encoding", b"range", b"if-range") * bool(loans))
-        headers, used = inject(given, loans)
-        for loan in used:
-            loan.check(route.host, route.port, secure, only_fetches(request.method, path))
+        given = end_to_end(request.headers, *(b"accept-encoding", b"range", b"if-range") * bool(credentials))
+        headers, used = inject(given, credentials)
+        for credential in used:
+            credential.check(route.host, route.port, secure, only_fetches(request.method, path))
         swapped = {
             new.split()[-1]: old.split()[-1] for (_, new), (_, old) in zip(headers, given, strict=True) if new != old
         }
@@ -177,16 +190,16 @@ class Proxy:
             (b"host", name),
             *headers,
             (b"connection", b"close"),
-            *[(b"accept-encoding", b"identity")] * bool(loans),
+            *[(b"accept-encoding", b"identity")] * bool(credentials),
         ]
         if route.proxy and not secure:
             path, headers = b"http://" + name + path, headers + route.proxy_headers
         server = Peer(h11.CLIENT, *await route.open(tunnel=secure, tls=self._verifying if secure else None))
         try:
-            names = [loan.handle.name for loan in used]
+            names = [credential.handle.name for credential in used]
             self._record(Connection(host=route.host, port=route.port, allowed=True, credentials=names))
             onward = h11.Request(method=request.method, target=path, headers=headers)
-            await exchange(client, server, onward, Mask(loans, swapped) if loans else None)
+            await exchange(client, server, onward, Mask(credentials, swapped) if credentials else None)
         finally:
             server.writer.transport.abort()
 

@@ -21,11 +21,11 @@ Audit = Callable[[Connection], None]
 
 class Egress:
     def __init__(self, network: Network, credentials: Credentials, audit: Audit, ask: AskHost | None) -> None:
-        from augments.sandbox.network.injection import Loan
+        from augments.sandbox.network.injection import InjectedCredential
         from augments.sandbox.network.proxy import Proxy
 
         self._network, self._audit = network, audit
-        self._proxy = Proxy(network, [Loan(*pair) for pair in credentials], self._record, ask)
+        self._proxy = Proxy(network, [InjectedCredential(*pair) for pair in credentials], self._record, ask)
 
     def _record(self, connection: Connection) -> None:
         if not connection.allowed:

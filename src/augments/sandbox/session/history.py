@@ -52,7 +52,7 @@ class History:
         self._baseline = await by_size(len(tree), lambda: {p: n for p, n in tree.items() if self._selection.counts(p)})
         self._selection.start(self._baseline, listing)
 
-    async def go_on_from(self, saved: SavedWorkspace) -> None:
+    async def resume_from(self, saved: SavedWorkspace) -> None:
         """Folders of dependencies stay as this backend has them, since another may have lent them or not."""
         self._baseline = saved.baseline
         self._selection.known.update(saved.baseline)
@@ -142,7 +142,7 @@ class History:
         new = await take_inventory(manifest)
         async with self._tracking:
             listing = await self._tracker.scan(self.channel)
-            claimed = self.placement.settle(manifest.entries, listing, writable)
+            claimed = self.placement.assign(manifest.entries, listing, writable)
             self._selection.placed.update(claimed)
             for home, nodes in self.placement.split(new.tree, listing).items():
                 replaced = [path for path, node in nodes.items() if node.kind != "dir"]

@@ -30,7 +30,7 @@ class Placement:
     def locate(self, path: str) -> str:
         return posixpath.join(self._home(path) or self._site.root, path)
 
-    def settle(self, entries: Mapping[str, Entry], listing: Listing, writable: bool) -> list[str]:
+    def assign(self, entries: Mapping[str, Entry], listing: Listing, writable: bool) -> list[str]:
         """Choose a home for each new entry, and give the workspace paths that they take up."""
         site, before = self._site, set(self.claimed)
         self._links = {}

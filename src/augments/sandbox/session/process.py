@@ -1,10 +1,12 @@
 """A running command, and how it ended."""
 
 import re
+import shutil
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+from augments.core.tasks import to_thread
 from augments.sandbox.session.channel import Call
 from augments.sandbox.worker import frames
 
@@ -17,6 +19,14 @@ _NETWORK = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _FILES = re.compile(rb"read-only file system|permission denied|operation not permitted|EROFS|EACCES", re.IGNORECASE)
+_NAME = r"""['"‘`]?([\w.+-]{1,100})['"’]?"""  # noqa: RUF001
+# In the words of bash and sh, of make and env, of Python, of Node.js, of Go, and of Java.
+_NOT_FOUND = re.compile(
+    rf"(?:^|: ){_NAME}: (?:command )?not found|^(?:\S*make\S*|\S*env): {_NAME}: No such file"
+    rf"|FileNotFoundError: .*: {_NAME}$|spawn(?:Sync)? {_NAME} ENOENT|exec: {_NAME}: executable file not found"
+    rf"|Cannot run program {_NAME}",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -156,3 +166,14 @@ class Process:
 
 def _denial(output: bytes) -> Denial | None:
     return "network" if _NETWORK.search(output) else "files" if _FILES.search(output) else None
+
+
+async def missing_program(result: ExecResult) -> tuple[str, str] | None:
+    """Its name, and its path on the host. The exit code says nothing, since a pipe may hide it."""
+    output = (result.stdout_bytes[-4000:] + b"\n" + result.stderr_bytes[-4000:]).decode(errors="replace")
+    if not any(words in output for words in ("not found", "No such file", "ENOENT")):
+        return None
+    for name in dict.fromkeys(filter(None, (name for names in _NOT_FOUND.findall(output) for name in names))):
+        if (path := await to_thread(shutil.which, name)) and path.startswith("/"):
+            return name, path
+    return None

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Annotated, Any
 
-from augments.core.claims import LIVE, Claim
 from augments.core.errors import AugmentsError
+from augments.core.locks import LIVE, Claim
 from augments.core.spec import Safe, Spec
 from augments.core.tasks import on_thread, to_thread
 from augments.core.text import printable

@@ -16,9 +16,8 @@ from augments.core.text import clip
 from augments.sandbox.session.channel import Call, Channel
 from augments.sandbox.session.files import AnyPath, Files
 from augments.sandbox.session.history import History
-from augments.sandbox.session.missing import missing_program
 from augments.sandbox.session.ports import Endpoint, forward
-from augments.sandbox.session.process import ExecResult, Process
+from augments.sandbox.session.process import ExecResult, Process, missing_program
 from augments.sandbox.session.site import Enforcement, Limits, Site
 from augments.sandbox.workspace.changes import Changes
 from augments.sandbox.workspace.inventory import Inventory
@@ -126,7 +125,7 @@ class SandboxSession(Files):
         if self.manifest.setup:
             await self._history.mark_start()
         if saved:
-            await self._history.go_on_from(saved)
+            await self._history.resume_from(saved)
             await self.place(placed)
 
     async def _is_folder(self, path: str) -> bool:

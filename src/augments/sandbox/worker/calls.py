@@ -37,7 +37,7 @@ class Call:
         self._changed = threading.Condition()
         self._inbox: deque[bytes] = deque()
         self._owed = 0
-        self._bell: int | None = None
+        self._wakeup_fd: int | None = None
         self._last = b""
         self.credit = frames.WINDOW
         self.cancelled = False
@@ -56,22 +56,22 @@ class Call:
         """Wake the call's thread, whether it waits here or in `poll`."""
         with self._changed:
             self._changed.notify_all()
-            if self._bell is not None:
+            if self._wakeup_fd is not None:
                 with suppress(BlockingIOError):
-                    os.write(self._bell, b"!")
+                    os.write(self._wakeup_fd, b"!")
 
     @contextmanager
-    def bell(self) -> Iterator[int]:
+    def wakeup_pipe(self) -> Iterator[int]:
         """A descriptor that turns readable whenever something happens to this call."""
-        ear, self._bell = os.pipe()
-        os.set_blocking(self._bell, False)
+        read_end, self._wakeup_fd = os.pipe()
+        os.set_blocking(self._wakeup_fd, False)
         try:
-            yield ear
+            yield read_end
         finally:
             with self._changed:
-                os.close(self._bell)
-                self._bell = None
-            os.close(ear)
+                os.close(self._wakeup_fd)
+                self._wakeup_fd = None
+            os.close(read_end)
 
     @property
     def has_input(self) -> bool:

@@ -137,13 +137,13 @@ class Commands:
         stops, streams = self._disk.stops, _Streams(stdin, tty, merged)
         lingering: list[int] = []
         try:
-            with call.bell() as bell:
+            with call.wakeup_pipe() as wakeup_fd:
                 try:
                     tree = self._reaper.spawn(argv, on_exit, cwd=cwd, env=env, **streams.theirs)
                 except OSError as error:
                     return _unstartable(call, argv[0], cwd, error)
                 streams.close(keep={*streams.sources, streams.sink})
-                pump = Pump(call, bell, streams.sources, streams.sink, streams.end_input, streams.discipline(tree))
+                pump = Pump(call, wakeup_fd, streams.sources, streams.sink, streams.end_input, streams.discipline(tree))
                 ending = _supervise(call, pump, tree, status, timeout)
                 with suppress(Cancelled):
                     pump.flush()

@@ -51,15 +51,15 @@ class Ports:
     def accept(self, call: Call, port: int) -> None:
         """Wait for a connection to the listener for `port`, say so on the second stream, and carry it."""
         client, listener = None, self._listeners[port]
-        with call.bell() as bell:
+        with call.wakeup_pipe() as wakeup_fd:
             poller = select.poll()
-            for descriptor in (bell, listener.fileno()):
+            for descriptor in (wakeup_fd, listener.fileno()):
                 poller.register(descriptor, select.POLLIN)
             while client is None:
                 if call.cancelled:
                     raise Cancelled
-                if (bell, select.POLLIN) in poller.poll():
-                    os.read(bell, 4096)
+                if (wakeup_fd, select.POLLIN) in poller.poll():
+                    os.read(wakeup_fd, 4096)
                 with suppress(BlockingIOError, ConnectionAbortedError):
                     client = listener.accept()[0]
         call.send(b"!", frames.STDERR)
@@ -79,8 +79,8 @@ class _Hub:
 
         with ExitStack() as stack:
             stack.enter_context(link).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            bell, end = stack.enter_context(call.bell()), link.fileno()
-            pump = Pump(call, bell, {end: frames.DATA}, end, lambda: link.shutdown(socket.SHUT_WR))
+            wakeup_fd, end = stack.enter_context(call.wakeup_pipe()), link.fileno()
+            pump = Pump(call, wakeup_fd, {end: frames.DATA}, end, lambda: link.shutdown(socket.SHUT_WR))
             self._carried[pump] = call, stack.pop_all()
         os.write(self._wake, b"!")
 

@@ -22,7 +22,7 @@ class Pump:
     def __init__(
         self,
         call: Call,
-        bell: int,
+        wakeup_fd: int,
         sources: dict[int, int],
         sink: int | None,
         end_input: Callable[[], None],
@@ -30,7 +30,7 @@ class Pump:
     ) -> None:
         self.sources = dict(sources)
         self.sink = sink
-        self._call, self._bell, self._end_input = call, bell, end_input
+        self._call, self._wakeup_fd, self._end_input = call, wakeup_fd, end_input
         self._discipline = discipline
         self._pending = b""
         for descriptor in [*sources, sink]:
@@ -43,7 +43,7 @@ class Pump:
 
     def _wanted(self) -> dict[int, int]:
         self._feed()
-        wanted = dict.fromkeys([self._bell, *(self.sources if self._call.credit > 0 else ())], select.POLLIN)
+        wanted = dict.fromkeys([self._wakeup_fd, *(self.sources if self._call.credit > 0 else ())], select.POLLIN)
         if self._call.channel is not None:
             wanted[self._call.channel] = select.POLLIN
         if self._pending and self.sink is not None:
@@ -51,7 +51,7 @@ class Pump:
         return wanted
 
     def _ready(self, descriptor: int) -> None:
-        if descriptor == self._bell:
+        if descriptor == self._wakeup_fd:
             os.read(descriptor, 4096)
         elif descriptor == self._call.channel:
             self._call.read_channel()

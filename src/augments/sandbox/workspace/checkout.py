@@ -7,7 +7,6 @@ hook, filter or fsmonitor of the checkout can run.
 import os
 import re
 import shutil
-import subprocess
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from typing import TypeVar
 
 from augments.core.errors import WorkspaceError
 from augments.sandbox.workspace.gitdir import GitDir, small_file
-from augments.sandbox.workspace.hostgit import git_environment
+from augments.sandbox.workspace.hostgit import GitProcess, without_credentials
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.paths import join
 
@@ -34,22 +33,6 @@ _HARMLESS = re.compile(
     r"core\.(filemode|ignorecase|symlinks|precomposeunicode|sparsecheckout(cone)?)|index\.sparse"
     r"|remote\..+\.(url|fetch|promisor|partialclonefilter)|branch\..+\.(remote|merge)|submodule\.(.+\.)?(url|active)"
 )
-
-
-def without_credentials(url: str) -> str:
-    """Drop the user, password and query of each URL. An SSH user is no secret, and stays."""
-    url = re.sub(r"(ssh://[^/:@\s]+):[^/\s]*@", r"\1@", url)
-    url = re.sub(r"(?<!ssh)://[^/\s]*@", "://", url)
-    return re.sub(r"(://[^?\s]*)\?[^\s']*", r"\1", url)
-
-
-def _git(*arguments: str, cwd: Path, stdin: bytes = b"", **variables: str) -> list[str]:
-    """Run git with no configuration but what the arguments name, and split its output at NULs."""
-    env = git_environment(cwd / ".git") | variables
-    done = subprocess.run(["git", *arguments], cwd=cwd, env=env, input=stdin, capture_output=True)
-    if done.returncode:
-        raise WorkspaceError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
 def _config_text(settings: Iterable[tuple[str, str]]) -> bytes:
@@ -90,12 +73,16 @@ class Checkout:
         real = Path(os.path.realpath(folder / name))
         return real if real.is_relative_to(folder) else Path(os.devnull, "absent")
 
+    def _git(self, *arguments: str, stdin: bytes = b"", **variables: str) -> list[str]:
+        """Its output, split at NULs."""
+        return GitProcess(self._draft, arguments, stdin, {}, variables, self._scratch).output().split("\0")[:-1]
+
     def _settings(self, files: list[Path], includes: str) -> list[tuple[str, str]]:
         lines = [
             line
             for file in files
             if os.path.isfile(file)
-            for line in _git("config", "--file", str(file), includes, "--list", "-z", cwd=self._scratch)
+            for line in self._git("config", "--file", str(file), includes, "--list", "-z")
         ]
         return [(line.partition("\n")[0], line.partition("\n")[2] if "\n" in line else "true") for line in lines]
 
@@ -113,7 +100,7 @@ class Checkout:
 
     def _index(self, *arguments: str, paths: Iterable[str] = ()) -> list[str]:
         stdin = b"".join(os.fsencode(path) + b"\0" for path in paths)
-        return _git(*arguments, cwd=self._scratch, stdin=stdin, GIT_OBJECT_DIRECTORY=str(self.git.object_folders()[0]))
+        return self._git(*arguments, stdin=stdin, GIT_OBJECT_DIRECTORY=str(self.git.object_folders()[0]))
 
     def _spare(self, paths: list[str]) -> None:
         """Make git leave these files alone. It cannot do so for one that has a merge conflict."""

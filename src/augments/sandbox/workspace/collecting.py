@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
-from augments.core.home import state_root
+from augments.core.state_dir import state_root
 from augments.core.tasks import to_thread
 from augments.sandbox.workspace.applying.journal import recover
 from augments.sandbox.workspace.builds import (
@@ -24,8 +24,8 @@ from augments.sandbox.workspace.builds import (
     outputs_in,
 )
 from augments.sandbox.workspace.checkout import Checkout, still_in_history
-from augments.sandbox.workspace.clone import clone
 from augments.sandbox.workspace.gitdir import GitDir, small_file
+from augments.sandbox.workspace.hostgit import clone
 from augments.sandbox.workspace.ignore import CACHES, Patterns, lines_of
 from augments.sandbox.workspace.inventory import Inventory, bringing, require_sources, store_file
 from augments.sandbox.workspace.manifest import Dir, Entry, File, GitRepo, LocalDir, LocalFile, Manifest, Mount

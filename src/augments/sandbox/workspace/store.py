@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 
 from augments.core import durable
 from augments.core.errors import StateError
-from augments.core.home import state_folder
+from augments.core.state_dir import state_folder
 
 MAX_FILES = 500_000
 MAX_FILE_BYTES = 2 * 1024**3

@@ -6,8 +6,8 @@ from typing import Any
 
 from filelock import Timeout
 
-from augments.core.claims import Claim, abandoned
-from augments.core.home import identity
+from augments.core.locks import Claim, abandoned
+from augments.core.state_dir import identity
 from augments.sandbox.session.sandbox import Sandbox
 
 SESSION, OWNER = "augments.session", "augments.owner"

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import on_thread
-from augments.sandbox.backends.containers.greeting import names_gvisor
+from augments.sandbox.backends.containers.handshake import names_gvisor
 from augments.sandbox.backends.containers.sandbox import ContainerSandbox
 from augments.sandbox.session.health import Check, examine
 from augments.sandbox.session.session import SandboxSession

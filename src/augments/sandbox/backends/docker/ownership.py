@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from augments.core.errors import SandboxUnavailableError
-from augments.core.home import check_format, state_folder, write_whole
+from augments.core.state_dir import check_format, state_folder, write_whole
 
 
 def _entries(top: Path) -> Iterator[tuple[str, int | None, os.stat_result]]:
@@ -35,15 +35,15 @@ def lend(source: Path, user: int, group: int, until: ExitStack) -> None:
     record = folder / f"{hashlib.sha256(os.fsencode(source)).hexdigest()}.json"
     with FileLock(folder / "lock"):
         if new := not record.exists():
-            loan = {"path": str(source), "from": [source.stat().st_uid, source.stat().st_gid], "to": [user, group]}
-            write_whole(record, json.dumps({"format": 1, **loan}).encode())
+            owners = {"path": str(source), "from": [source.stat().st_uid, source.stat().st_gid], "to": [user, group]}
+            write_whole(record, json.dumps({"format": 1, **owners}).encode())
         for other in folder.glob("*.json"):
-            loan = json.loads(other.read_bytes())
-            overlaps = source.is_relative_to(loan["path"]) or Path(loan["path"]).is_relative_to(source)
-            if overlaps and (other != record or loan["to"] != [user, group]):
+            owners = json.loads(other.read_bytes())
+            overlaps = source.is_relative_to(owners["path"]) or Path(owners["path"]).is_relative_to(source)
+            if overlaps and (other != record or owners["to"] != [user, group]):
                 if new:
                     record.unlink()
-                raise SandboxUnavailableError(f"{source} overlaps {loan['path']}, which another sandbox has mounted")
+                raise SandboxUnavailableError(f"{source} overlaps {owners['path']}, which another sandbox has mounted")
         held = until.enter_context(record.open("rb"))
         fcntl.flock(held, fcntl.LOCK_SH)
         lender = json.load(held)["from"][0]
@@ -62,11 +62,11 @@ def take_back() -> None:
         for record in folder.glob("*.json"):
             with record.open("rb") as file, suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                loan = json.load(file)
-                check_format(loan["format"], 1, record)
-                (user, group), (borrower, its_group) = loan["from"], loan["to"]
+                owners = json.load(file)
+                check_format(owners["format"], 1, record)
+                (user, group), (borrower, its_group) = owners["from"], owners["to"]
                 with suppress(FileNotFoundError):
-                    for name, descriptor, found in _entries(Path(loan["path"])):
+                    for name, descriptor, found in _entries(Path(owners["path"])):
                         if found.st_uid == borrower:
                             to = group if found.st_gid == its_group else -1
                             os.chown(name, user, to, dir_fd=descriptor, follow_symlinks=False)

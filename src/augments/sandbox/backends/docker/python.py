@@ -10,7 +10,7 @@ import tarfile
 from functools import cache
 from pathlib import Path
 
-from augments.sandbox.backends.containers.greeting import MODULES
+from augments.sandbox.backends.containers.handshake import MODULES
 from augments.sandbox.backends.local.interpreters import base_python
 
 PLACE = "/sandbox/python"

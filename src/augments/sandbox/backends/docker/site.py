@@ -15,23 +15,23 @@ from typing import Any
 
 from docker.errors import APIError, DockerException
 
-from augments.core.claims import Claim
 from augments.core.errors import SandboxUnavailableError, WorkspaceError
+from augments.core.locks import Claim
 from augments.core.tasks import despite_cancellation, on_thread, to_thread
-from augments.sandbox.backends.containers.greeting import (
+from augments.sandbox.backends.containers.handshake import (
     ADD_PYTHON,
     PYTHON_OPTIONS,
-    Greeting,
+    Handshake,
     names_gvisor,
-    read_greeting,
+    read_handshake,
 )
 from augments.sandbox.backends.containers.labels import SESSION, labels_of
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT, ContainerSandbox, left_behind
 from augments.sandbox.backends.docker import python
+from augments.sandbox.backends.docker.direct_socket import START, DirectSocket, shares_our_kernel
 from augments.sandbox.backends.docker.engine import Engine, attempting, cause
 from augments.sandbox.backends.docker.hardening import HARDENED, plan_limits
 from augments.sandbox.backends.docker.mounting import Mounting
-from augments.sandbox.backends.docker.shortcut import START, Shortcut, shares_our_kernel
 from augments.sandbox.backends.docker.streams import Streams
 from augments.sandbox.session.bootstrap import WorkerConnection
 from augments.sandbox.session.sandbox import Report
@@ -147,17 +147,17 @@ class DockerSite(Site):
         argv = ["/bin/sh", "-c", script, "sh", *PYTHON_OPTIONS, START]
         return self._create(argv, host, Hostname="sandbox", **streams)
 
-    def _create_with_shortcut(self, read_only: bool, stack: AsyncExitStack) -> tuple[str, Shortcut | None]:
+    def _create_with_direct_socket(self, read_only: bool, stack: AsyncExitStack) -> tuple[str, DirectSocket | None]:
         if shares_our_kernel(self._engine) and not self._gvisor:
             with suppress(APIError, OSError):  # an engine outside our own container cannot see the socket
-                stack.callback((shortcut := Shortcut(self._claim.path)).close)
-                return self._create_worker(read_only, [shortcut.mount]), shortcut
+                stack.callback((direct_socket := DirectSocket(self._claim.path)).close)
+                return self._create_worker(read_only, [direct_socket.mount]), direct_socket
         return self._create_worker(read_only, []), None
 
-    def _start(self, read_only: bool, stack: AsyncExitStack) -> tuple[str, Streams, Shortcut | None]:
+    def _start(self, read_only: bool, stack: AsyncExitStack) -> tuple[str, Streams, DirectSocket | None]:
         api = self._engine.api
         with attempting(f"start a container of {self._sandbox.image}"):
-            container, shortcut = self._create_with_shortcut(read_only, stack)
+            container, direct_socket = self._create_with_direct_socket(read_only, stack)
             stack.push_async_callback(on_thread, self._stop, container)
             attached = Streams(api.attach_socket(container, dict.fromkeys(["stdin", "stdout", "stderr", "stream"], 1)))
             stack.callback(attached.close)
@@ -168,7 +168,7 @@ class DockerSite(Site):
                     raise
                 fix = "Add this line to its Dockerfile: COPY --from=busybox:uclibc /bin/ /bin/"
                 raise SandboxUnavailableError(f"the image {self._sandbox.image} has no /bin/sh", fix) from error
-        return container, attached, shortcut
+        return container, attached, direct_socket
 
     def _stop(self, container: str, volumes: bool = True) -> None:
         with suppress(DockerException, OSError):  # `remove` tries again
@@ -179,11 +179,11 @@ class DockerSite(Site):
         while True:
             lending = self._image["Id"] in _without_python
             async with AsyncExitStack() as stack:
-                container, streams, shortcut = await on_thread(self._start, read_only, stack)
+                container, streams, direct_socket = await on_thread(self._start, read_only, stack)
                 await streams.open()
-                if greeting := await read_greeting(streams):
-                    self._accept(greeting)
-                    if direct := shortcut and shortcut.take():
+                if handshake := await read_handshake(streams):
+                    self._accept(handshake)
+                    if direct := direct_socket and direct_socket.take():
                         await streams.switch_to(direct)
                     if read_only or self._sandbox.mode != "read-only":  # it is the last to be launched
                         removing = asyncio.create_task(on_thread(self._stop, self._holder, False))
@@ -200,13 +200,13 @@ class DockerSite(Site):
                 )
             _without_python.add(self._image["Id"])
 
-    def _accept(self, greeting: Greeting) -> None:
-        if self._gvisor and not greeting.gvisor:
+    def _accept(self, handshake: Handshake) -> None:
+        if self._gvisor and not handshake.gvisor:
             raise SandboxUnavailableError(
                 f"the runtime {self.enforcement.runner!r} is not gVisor, by its kernel's log, so nothing was run",
                 "Point it at runsc in the engine's daemon.json.",
             )
-        self.environment = greeting.environment
+        self.environment = handshake.environment
 
     async def _autopsy(self, container: str, streams: Streams) -> str:
         def examine() -> str:

@@ -8,7 +8,7 @@ reach that exec. When the host hangs up, the worker's input ends, both container
 from collections.abc import Mapping
 from typing import Any
 
-from augments.sandbox.backends.containers.greeting import PYTHON_OPTIONS, START
+from augments.sandbox.backends.containers.handshake import PYTHON_OPTIONS, START
 from augments.sandbox.backends.containers.labels import SESSION
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT
 from augments.sandbox.backends.kubernetes.settings import PodSettings

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import to_thread
-from augments.sandbox.backends.containers.greeting import ADD_PYTHON
+from augments.sandbox.backends.containers.handshake import ADD_PYTHON
 from augments.sandbox.backends.kubernetes.cluster import Cluster
 from augments.sandbox.backends.kubernetes.manifests import Object, selector
 from augments.sandbox.backends.kubernetes.settings import PodSettings

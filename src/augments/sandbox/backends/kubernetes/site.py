@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from augments.core.claims import Claim
 from augments.core.errors import SandboxUnavailableError
+from augments.core.locks import Claim
 from augments.core.tasks import on_thread
-from augments.sandbox.backends.containers.greeting import ADD_PYTHON, START, names_gvisor, read_greeting
+from augments.sandbox.backends.containers.handshake import ADD_PYTHON, START, names_gvisor, read_handshake
 from augments.sandbox.backends.containers.labels import SESSION, labels_of
 from augments.sandbox.backends.containers.sandbox import FILES, ROOT, left_behind
 from augments.sandbox.backends.kubernetes import isolation, manifests, pods
@@ -47,16 +47,16 @@ class KubernetesSite(Site):
     @asynccontextmanager
     async def _greeted(self, argv: list[str]) -> AsyncIterator[WorkerConnection]:
         async with execute(self._cluster, self._pod, argv) as streams:
-            if not (greeting := await read_greeting(streams.reader)):
+            if not (handshake := await read_handshake(streams.reader)):
                 raise SandboxUnavailableError(
                     f"the worker cannot start in {self._sandbox.image}: {await self._autopsy(streams)}",
                     f"The image needs a whole Python 3.8 or later. Add this line: {ADD_PYTHON}",
                 )
-            if names_gvisor(self.enforcement.runner) and not greeting.gvisor:
+            if names_gvisor(self.enforcement.runner) and not handshake.gvisor:
                 raise SandboxUnavailableError(
                     f"the runtime class {self.enforcement.runner!r} is not gVisor, by its kernel's log"
                 )
-            self.environment = greeting.environment
+            self.environment = handshake.environment
             yield WorkerConnection(streams.reader, streams.writer, partial(self._autopsy, streams))
 
     @asynccontextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.local.cgroups import memory_ceiling
-from augments.sandbox.backends.local.runners import Runner
+from augments.sandbox.backends.local.runners import Confiner
 from augments.sandbox.session.site import DEFAULT_LIMITS, LEAST_LIMITS, Limits, describe_limit
 
 
@@ -28,7 +28,9 @@ def local_defaults() -> dict[str, float]:
     return DEFAULT_LIMITS | {"memory": int(memory) >> 20 << 20}
 
 
-def plan_limits(limits: Limits, values: Mapping[str, float], cgroups: Mapping[str, Path], runner: Runner) -> LimitPlan:
+def plan_limits(
+    limits: Limits, values: Mapping[str, float], cgroups: Mapping[str, Path], runner: Confiner
+) -> LimitPlan:
     """`values` has the defaults filled in."""
     plan = LimitPlan([word for folder in set(cgroups.values()) for word in ("--cgroup", str(folder))])
     for name, value in values.items():
@@ -49,7 +51,7 @@ _OBSTACLES = {
 }
 
 
-def _without_cgroup(plan: LimitPlan, name: str, value: float, runner: Runner) -> str | None:
+def _without_cgroup(plan: LimitPlan, name: str, value: float, runner: Confiner) -> str | None:
     if sys.platform != "linux":
         return None
     if name == "memory":

@@ -16,7 +16,7 @@ from augments.sandbox.session.site import Level
 _LAUNCH = f"import sys; sys.path.append({str(Path(__file__).parent)!a}); from launcher.main import main; main()"
 
 
-class Runner(ABC):
+class Confiner(ABC):
     name: str
     level: Level = "partial"
     remaps = False
@@ -67,7 +67,7 @@ def _shows(above: Bind, bind: Bind) -> bool:
     return plain and above.source + bind.target.removeprefix(above.target) == bind.source
 
 
-class Bubblewrap(Runner):
+class Bubblewrap(Confiner):
     name = "bubblewrap"
     level = "full"
     remaps = True
@@ -80,7 +80,7 @@ class Bubblewrap(Runner):
         return _launcher(program, confinement, *_mounts(confinement))
 
 
-class Namespaces(Runner):
+class Namespaces(Confiner):
     name = "namespaces"
     level = "full"
     remaps = True
@@ -89,7 +89,7 @@ class Namespaces(Runner):
         return _launcher(self.name, confinement, *_mounts(confinement))
 
 
-class Landlock(Runner):
+class Landlock(Confiner):
     name = "landlock"
 
     def abi(self) -> int:
@@ -113,7 +113,7 @@ class Landlock(Runner):
         )
 
 
-class Seatbelt(Runner):
+class Seatbelt(Confiner):
     name = "seatbelt"
 
     _PROFILE = """(version 1)
@@ -141,7 +141,7 @@ class Seatbelt(Runner):
         return ("commands can tell whether a path exists", "a command that detaches itself can outlive the session")
 
 
-class Unconfined(Runner):
+class Unconfined(Confiner):
     name = "none"
     level = "none"
 
@@ -152,7 +152,7 @@ class Unconfined(Runner):
         return ("commands can do all that you can, to your files and on the network",)
 
 
-RUNNERS: dict[str, Runner] = {runner.name: runner for runner in (Bubblewrap(), Namespaces(), Landlock(), Seatbelt())}
+RUNNERS: dict[str, Confiner] = {runner.name: runner for runner in (Bubblewrap(), Namespaces(), Landlock(), Seatbelt())}
 
 
 def native_runners() -> tuple[str, ...]:

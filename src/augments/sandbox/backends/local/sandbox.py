@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated, Literal
 
-from augments.core.claims import Claim, abandoned
 from augments.core.errors import WorkspaceError
+from augments.core.locks import Claim, abandoned
 from augments.core.spec import HostPath, Safe
 from augments.core.tasks import on_thread, to_thread
 from augments.sandbox.backends.local import cgroups
 from augments.sandbox.backends.local.policy import RunnerName
-from augments.sandbox.backends.local.runners import RUNNERS, Runner, native_runners
+from augments.sandbox.backends.local.runners import RUNNERS, Confiner, native_runners
+from augments.sandbox.backends.local.self_test import choose, try_runner
 from augments.sandbox.backends.local.site import LocalSite
 from augments.sandbox.backends.local.toolchains.lent import Wanted
-from augments.sandbox.backends.local.trial import choose, try_runner
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.sandbox import Report, Sandbox
 from augments.sandbox.session.session import SandboxSession
@@ -28,7 +28,7 @@ class LocalSandbox(Sandbox):
 
     type: Annotated[Literal["local"], Safe()] = "local"
     runner: Annotated[RunnerName, Safe(unless=lambda runner: runner == "landlock")] = "auto"
-    """`auto` takes the first that passes a trial. It never takes `landlock`, which is weaker."""
+    """`auto` takes the first that passes a self-test. It never takes `landlock`, which is weaker."""
     read_paths: tuple[HostPath, ...] = ()
     """More of the host to show, read-only. A `bin` in one joins the PATH."""
     toolchains: Annotated[bool, Safe()] = True
@@ -36,7 +36,7 @@ class LocalSandbox(Sandbox):
     cache_paths: tuple[HostPath, ...] = ()
     """More caches to lend, such as a compiler's. What is written to them is thrown away."""
 
-    def _choose(self) -> Runner:
+    def _choose(self) -> Confiner:
         return choose(self.runner, unconfined=self.mode == "danger-full-access")
 
     async def check(self, manifest: Manifest) -> None:
@@ -46,7 +46,7 @@ class LocalSandbox(Sandbox):
         checks = []
         for name in native_runners():
             failure = await to_thread(try_runner, RUNNERS[name])
-            passed = "passed its trial" + (
+            passed = "passed its self-test" + (
                 "; it is weaker, so it is used only when named" if name == "landlock" else ""
             )
             checks.append(Check(name, failure is None, failure or passed, required=False))

@@ -6,18 +6,18 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from augments.core.claims import Claim
 from augments.core.errors import SandboxUnavailableError
+from augments.core.locks import Claim
 from augments.core.tasks import on_thread
 from augments.core.text import counted
 from augments.sandbox.backends.local import cgroups, dependencies, interpreters
 from augments.sandbox.backends.local.limits import local_defaults, plan_limits
 from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under, system_binds
-from augments.sandbox.backends.local.runners import Runner
+from augments.sandbox.backends.local.runners import Confiner
+from augments.sandbox.backends.local.self_test import can_overlay
 from augments.sandbox.backends.local.toolchains.lending import Lender
 from augments.sandbox.backends.local.toolchains.lent import Wanted
 from augments.sandbox.backends.local.toolchains.secrets import is_secret
-from augments.sandbox.backends.local.trial import can_overlay
 from augments.sandbox.backends.local.view import RESERVED, View
 from augments.sandbox.backends.local.worker_process import WorkerProcess
 from augments.sandbox.backends.mounts import Bind, MountedFolder
@@ -33,7 +33,7 @@ class LocalSite(Site):
     def __init__(
         self,
         folder: Claim,
-        runner: Runner,
+        runner: Confiner,
         inventory: Inventory,
         sandbox: Sandbox,
         wanted: Wanted,

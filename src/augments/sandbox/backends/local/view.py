@@ -8,10 +8,10 @@ from pathlib import Path
 
 from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
-from augments.sandbox.backends.local.runners import Runner
+from augments.sandbox.backends.local.runners import Confiner
+from augments.sandbox.backends.local.self_test import can_overlay
 from augments.sandbox.backends.local.toolchains.following import names_in, upwards
 from augments.sandbox.backends.local.toolchains.lent import Lent, Location
-from augments.sandbox.backends.local.trial import can_overlay
 from augments.sandbox.backends.mounts import Bind
 
 RESERVED = ("/proc", "/dev", "/sandbox")
@@ -25,7 +25,7 @@ class View:
     place. Elsewhere, links in the private home lead to them.
     """
 
-    def __init__(self, folder: Path, runner: Runner, lent: Lent, host_home: str, root: str, offline: bool) -> None:
+    def __init__(self, folder: Path, runner: Confiner, lent: Lent, host_home: str, root: str, offline: bool) -> None:
         self._folder, self._runner, self._lent, self._root = folder, runner, lent, root
         self._binds = {bind.target: bind for bind in system_binds()}
         self._binds |= {path: Bind(path, path) for path in lent.shown if not self._in_workspace(path)}

@@ -10,7 +10,7 @@ from augments.core.hooks import Hook
 from augments.core.spec import Spec, anchor, relate
 from augments.core.tools import Effect, Tool
 from augments.models.spec import is_from_agents
-from augments.sandbox.capabilities.naming import plain_name
+from augments.sandbox.capabilities.base import plain_name
 
 _REFERENCE = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
 

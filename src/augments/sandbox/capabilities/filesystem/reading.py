@@ -10,8 +10,7 @@ from augments.core.text import clip
 from augments.core.tools import CapabilityResult, Effect, ToolCall
 from augments.patch.rewriting import text_lines
 from augments.sandbox.capabilities.filesystem.file_tool import AtPath, FileTool
-from augments.sandbox.capabilities.images import MAX_IMAGE, attachment, media_type_of
-from augments.sandbox.capabilities.paging import lines_that_fit
+from augments.sandbox.capabilities.results import MAX_IMAGE, attachment, lines_that_fit, media_type_of
 
 _PAGE = 2000
 

@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 from augments.core.errors import ToolError
 from augments.core.spec import Safe
 from augments.sandbox.capabilities.base import SandboxCapability
-from augments.sandbox.capabilities.git import parsing
+from augments.sandbox.capabilities.git import records
 from augments.sandbox.capabilities.git.records import Branch, Commit, FileChange, Status
 from augments.sandbox.capabilities.git.repository import Repository
 from augments.sandbox.workspace.commits import branch_problem
@@ -41,7 +41,7 @@ class GitApi(SandboxCapability):
         await self._git.refresh()
         text = await self._git.run("status", "--porcelain=v2", "--branch", "--untracked-files=all", "--renames", "-z")
         stashes = await self._git.attempt("rev-list", "--walk-reflogs", "--count", "refs/stash", "--")
-        return parsing.status(text, int(stashes.stdout or 0))
+        return records.status(text, int(stashes.stdout or 0))
 
     async def changes(self) -> tuple[FileChange, ...]:
         """The files that are staged, changed, untracked or conflicted."""
@@ -100,15 +100,15 @@ class GitApi(SandboxCapability):
         if not ref and "HEAD" not in await self._git.heads():
             return []
         # With --follow, git's own --skip counts commits that it would not have shown.
-        options = ["-z", f"--format={parsing.LOG_FORMAT}", f"--max-count={skip + limit}"]
+        options = ["-z", f"--format={records.LOG_FORMAT}", f"--max-count={skip + limit}"]
         options += ["--follow"] * (len(paths := _as_list(paths)) == 1)
         text = await self._git.run("log", *options, *_revision(ref), "--", *paths)
-        return [parsing.commit(record) for record in text.split("\0")[skip:-1]]
+        return [records.commit(record) for record in text.split("\0")[skip:-1]]
 
     async def branches(self) -> list[Branch]:
         """Local ones, then those of remotes."""
-        text = await self._git.run("for-each-ref", f"--format={parsing.REF_FORMAT}", "refs/heads", "refs/remotes")
-        return parsing.branches(text)
+        text = await self._git.run("for-each-ref", f"--format={records.REF_FORMAT}", "refs/heads", "refs/remotes")
+        return records.branches(text)
 
     async def create_branch(self, name: str, *, start: str | None = None, switch: bool = False) -> None:
         """Make a branch at `start`, by default HEAD. One that exists is never moved."""

@@ -9,13 +9,13 @@ from pydantic import PrivateAttr
 
 from augments.core.errors import ToolError, WorkspaceError
 from augments.core.events import Notice
-from augments.sandbox.capabilities.actions import ActionCapability, Actions, only_reading, tool_name
+from augments.sandbox.capabilities.api_tools import ApiCapability, ToolTypes, only_reading, tool_name
 from augments.sandbox.capabilities.git.api import GitApi
-from augments.sandbox.capabilities.git.tools import ACTIONS
+from augments.sandbox.capabilities.git.tools import TOOLS
 from augments.sandbox.workspace.manifest import Manifest
 
 
-class GitCapability(GitApi, ActionCapability):
+class GitCapability(GitApi, ApiCapability):
     """Work with the workspace's git repository, and keep its commits with the run.
 
     Its id starts the names of its tools. What git refuses is a `ToolError`, and a refused bundle a `WorkspaceError`.
@@ -25,8 +25,8 @@ class GitCapability(GitApi, ActionCapability):
 
     _kept: dict[str, Any] = PrivateAttr(default_factory=dict)
 
-    def _actions(self) -> Actions:
-        return only_reading(ACTIONS) if self.read_only else ACTIONS
+    def _tool_types(self) -> ToolTypes:
+        return only_reading(TOOLS) if self.read_only else TOOLS
 
     def resources(self) -> Sequence[str]:
         return ("git:*", "workspace:file:*")

@@ -5,11 +5,12 @@ import posixpath
 
 from pydantic import Field
 
-from augments.core.tools import Effect
-from augments.sandbox.capabilities.actions import Action, tool_name
+from augments.core.spec import Spec
+from augments.core.tools import Effect, ToolCall
+from augments.sandbox.capabilities.api_tools import ApiTool, tool_name
 from augments.sandbox.capabilities.git.api import GitApi
 from augments.sandbox.capabilities.git.records import Commit, FileChange
-from augments.sandbox.capabilities.paging import PageNumber, page_rows, paged
+from augments.sandbox.capabilities.results import PageNumber, page_rows, paged
 
 
 def _name(path: str) -> str:
@@ -33,116 +34,146 @@ def _files(git: GitApi, paths: list[str]) -> list[str]:
     return [f"workspace:file:{posixpath.normpath(posixpath.join(git.path, path, '**'))}" for path in paths or ["."]]
 
 
-class _Status(Action):
-    """Show the branch, the changed files and the number of stashes."""
-
-    verb = "status"
-    touches = "git:index"
+class _Status(Spec):
     page: PageNumber = 1
 
-    async def run(self, git: GitApi) -> str:
-        status = await git.status()
+
+class StatusTool(ApiTool[GitApi]):
+    verb = "status"
+    touches = "git:index"
+    description = "Show the branch, the changed files and the number of stashes."
+    parameters = _Status
+
+    async def run(self, arguments: _Status, call: ToolCall) -> str:
+        status = await self.api.status()
         lines = [f"branch {status.branch}" if status.branch else "detached HEAD"]
         lines[0] += f" at {status.commit[:12]}" if status.commit else ", with no commits yet"
         lines += [f"stashes: {status.stash_count}"] * bool(status.stash_count)
         lines += map(_change, sorted(status.changes, key=lambda change: change.kind != "conflicted"))
-        return await paged("\n".join(lines + ["no changes"] * (not status.changes)), self.page, git.context.services)
+        return await paged(
+            "\n".join(lines + ["no changes"] * (not status.changes)), arguments.page, self.api.context.services
+        )
 
 
-class _Diff(Action):
-    """Show unstaged changes to tracked files, or staged ones."""
-
-    verb = "diff"
+class _Diff(Spec):
     paths: list[str] = []
     staged: bool = False
     ref: str | None = None
     """Compare with this commit, or within a range A..B."""
     page: PageNumber = 1
 
-    def resources(self, git: GitApi) -> tuple[str, ...]:
-        return ("git:history" if self.ref else "git:index", *_files(git, self.paths))
 
-    async def run(self, git: GitApi) -> str:
-        text = await git.diff(self.paths, staged=self.staged, ref=self.ref)
-        return await paged(text or "no differences", self.page, git.context.services)
+class DiffTool(ApiTool[GitApi]):
+    verb = "diff"
+    description = "Show unstaged changes to tracked files, or staged ones."
+    parameters = _Diff
+
+    def resources(self, arguments: _Diff) -> tuple[str, ...]:
+        return ("git:history" if arguments.ref else "git:index", *_files(self.api, arguments.paths))
+
+    async def run(self, arguments: _Diff, call: ToolCall) -> str:
+        text = await self.api.diff(arguments.paths, staged=arguments.staged, ref=arguments.ref)
+        return await paged(text or "no differences", arguments.page, self.api.context.services)
 
 
-class _Log(Action):
-    """List commits, newest first."""
-
-    verb = "log"
-    touches = "git:history"
+class _Log(Spec):
     ref: str | None = None
     paths: list[str] = []
     page: PageNumber = 1
 
-    async def run(self, git: GitApi) -> str:
-        rows = page_rows(git.context.services, width=410)
-        commits = await git.history(ref=self.ref, paths=self.paths, limit=rows + 1, skip=(self.page - 1) * rows)
-        more = [f"[more; ask for page {self.page + 1}]"] * (len(commits) > rows)
+
+class LogTool(ApiTool[GitApi]):
+    verb = "log"
+    touches = "git:history"
+    description = "List commits, newest first."
+    parameters = _Log
+
+    async def run(self, arguments: _Log, call: ToolCall) -> str:
+        rows = page_rows(self.api.context.services, width=410)
+        commits = await self.api.history(
+            ref=arguments.ref, paths=arguments.paths, limit=rows + 1, skip=(arguments.page - 1) * rows
+        )
+        more = [f"[more; ask for page {arguments.page + 1}]"] * (len(commits) > rows)
         return "\n".join([*map(_commit, commits[:rows]), *more]) or "no commits"
 
 
-class _Branches(Action):
-    """List branches. The current one has a star."""
-
-    verb = "branches"
-    touches = "git:history"
+class _Branches(Spec):
     page: PageNumber = 1
 
-    async def run(self, git: GitApi) -> str:
-        lines = (f"{'* ' * b.current}{b.name} {b.commit[:12]}{' (remote)' * b.remote}" for b in await git.branches())
-        return await paged("\n".join(lines) or "no branches", self.page, git.context.services)
+
+class BranchesTool(ApiTool[GitApi]):
+    verb = "branches"
+    touches = "git:history"
+    description = "List branches. The current one has a star."
+    parameters = _Branches
+
+    async def run(self, arguments: _Branches, call: ToolCall) -> str:
+        lines = (
+            f"{'* ' * b.current}{b.name} {b.commit[:12]}{' (remote)' * b.remote}" for b in await self.api.branches()
+        )
+        return await paged("\n".join(lines) or "no branches", arguments.page, self.api.context.services)
 
 
-class _Stage(Action):
-    """Stage files or folders, or unstage them. "." is everything."""
-
-    verb, effect = "stage", Effect.WRITE
-    touches = "git:index"
+class _Stage(Spec):
     paths: list[str] = Field(min_length=1)
     unstage: bool = False
 
-    async def run(self, git: GitApi) -> str:
-        await (git.unstage if self.unstage else git.stage)(self.paths)
-        staged = [_change(change) for change in await git.changes() if change.staged]
-        more = [f"[{len(staged) - 50:,} more; see {tool_name(git, _Status.verb)}]"] * (len(staged) > 50)
+
+class StageTool(ApiTool[GitApi]):
+    verb, effect = "stage", Effect.WRITE
+    touches = "git:index"
+    description = 'Stage files or folders, or unstage them. "." is everything.'
+    parameters = _Stage
+
+    async def run(self, arguments: _Stage, call: ToolCall) -> str:
+        await (self.api.unstage if arguments.unstage else self.api.stage)(arguments.paths)
+        staged = [_change(change) for change in await self.api.changes() if change.staged]
+        more = [f"[{len(staged) - 50:,} more; see {tool_name(self.api, StatusTool.verb)}]"] * (len(staged) > 50)
         return "\n".join(staged[:50] + more) or "nothing is staged"
 
 
-class _Commit(Action):
-    """Commit what is staged."""
-
-    verb, effect = "commit", Effect.WRITE
+class _Commit(Spec):
     message: str
     all: bool = False
     """Stage everything first, new files too."""
 
-    def resources(self, git: GitApi) -> tuple[str, ...]:
+
+class CommitTool(ApiTool[GitApi]):
+    verb, effect = "commit", Effect.WRITE
+    description = "Commit what is staged."
+    parameters = _Commit
+
+    def resources(self, arguments: _Commit) -> tuple[str, ...]:
         return ("git:index", "git:history")
 
-    async def run(self, git: GitApi) -> str:
-        return f"committed {_commit(await git.commit(self.message, all=self.all))}"
+    async def run(self, arguments: _Commit, call: ToolCall) -> str:
+        return f"committed {_commit(await self.api.commit(arguments.message, all=arguments.all))}"
 
 
-class _Switch(Action):
-    """Switch to a branch, or create one and switch to it."""
-
-    verb, effect = "switch", Effect.WRITE
+class _Switch(Spec):
     branch: str
     create: bool = False
     start: str | None = None
     """Create it at this commit, not at HEAD."""
 
-    def resources(self, git: GitApi) -> tuple[str, ...]:
-        return (f"git:branch:{self.branch}", *([] if self.create and not self.start else _files(git, [])))
 
-    async def run(self, git: GitApi) -> str:
-        if self.create or self.start:
-            await git.create_branch(self.branch, start=self.start, switch=True)
+class SwitchTool(ApiTool[GitApi]):
+    verb, effect = "switch", Effect.WRITE
+    description = "Switch to a branch, or create one and switch to it."
+    parameters = _Switch
+
+    def resources(self, arguments: _Switch) -> tuple[str, ...]:
+        return (
+            f"git:branch:{arguments.branch}",
+            *([] if arguments.create and not arguments.start else _files(self.api, [])),
+        )
+
+    async def run(self, arguments: _Switch, call: ToolCall) -> str:
+        if arguments.create or arguments.start:
+            await self.api.create_branch(arguments.branch, start=arguments.start, switch=True)
         else:
-            await git.switch_branch(self.branch)
-        return f"on branch {(await git.status()).branch}"
+            await self.api.switch_branch(arguments.branch)
+        return f"on branch {(await self.api.status()).branch}"
 
 
-ACTIONS = (_Status, _Diff, _Log, _Branches, _Stage, _Commit, _Switch)
+TOOLS = (StatusTool, DiffTool, LogTool, BranchesTool, StageTool, CommitTool, SwitchTool)

@@ -1,7 +1,5 @@
 """The GitHub capability."""
 
-import asyncio
-import builtins
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -12,14 +10,13 @@ from augments.core.errors import ConfigError, unknown
 from augments.core.events import Notice
 from augments.core.tools import Effect
 from augments.policy.hosts import covers
-from augments.sandbox.capabilities.actions import Action, ActionCapability, Actions, ActionTool, only_reading, tool_name
+from augments.sandbox.capabilities.api_tools import ApiCapability, ToolTypes, only_reading, tool_name
 from augments.sandbox.capabilities.github.api import GitHubApi
-from augments.sandbox.capabilities.github.approval import PublishingTool, WritingTool
-from augments.sandbox.capabilities.github.tools import ACTIONS, Publish
+from augments.sandbox.capabilities.github.tools import TOOLS, PublishTool, WritingTool
 from augments.sandbox.workspace.manifest import Manifest
 
 
-class GitHubCapability(GitHubApi, ActionCapability):
+class GitHubCapability(GitHubApi, ApiCapability):
     """Issues and pull requests of one GitHub repository, reached from the host.
 
     Its id starts the names of its tools. Its methods ask for no approval, and raise `ToolError` when they fail.
@@ -29,33 +26,30 @@ class GitHubCapability(GitHubApi, ActionCapability):
     without_approval: tuple[str, ...] = ()
     """The tools that may write without asking, such as `github_comment`."""
 
-    _in_order: asyncio.Lock = PrivateAttr(default_factory=asyncio.Lock)
     _shown: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _waives_its_own_tools(self) -> Self:
-        writing = [tool_name(self, action.verb) for action in ACTIONS if action.effect != Effect.READ]
+        writing = [tool_name(self, tool.verb) for tool in TOOLS if tool.effect != Effect.READ]
         for name in self.without_approval:
             if name not in writing:
                 raise ValueError(f"without_approval: {unknown('writing tool', name, writing)}")
         return self
 
-    def _actions(self) -> Actions:
-        return only_reading(ACTIONS) if self.read_only else ACTIONS
+    def _tool_types(self) -> ToolTypes:
+        return only_reading(TOOLS) if self.read_only else TOOLS
 
     def resources(self) -> Sequence[str]:
         return (f"github:{self.repo}:*",)
 
     def tools(self) -> Sequence[Any]:
-        return [self._tool(action) for action in self._actions()]
-
-    def _tool(self, action: builtins.type[Action]) -> ActionTool:
-        if action.effect == Effect.READ:
-            return ActionTool(action, self)
-        asks = tool_name(self, action.verb) not in self.without_approval
-        if action is Publish:
-            return PublishingTool(self, asks, self._in_order, self._shown)
-        return WritingTool(action, self, asks, self._in_order)
+        tools = super().tools()
+        for tool in tools:
+            if isinstance(tool, WritingTool):
+                tool.needs_approval = tool.name not in self.without_approval
+            if isinstance(tool, PublishTool):
+                tool.shown = self._shown
+        return tools
 
     async def instructions(self, manifest: Manifest) -> str:
         return (

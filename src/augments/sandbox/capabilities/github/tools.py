@@ -1,16 +1,20 @@
 """The GitHub tools."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from augments.core.errors import ToolError
-from augments.core.tools import Effect
-from augments.sandbox.capabilities.actions import Action
-from augments.sandbox.capabilities.github.api import GitHubApi, MergeMethod, State
+from augments.core.spec import Spec
+from augments.core.text import clip
+from augments.core.tools import Effect, ToolCall
+from augments.sandbox.capabilities.api_tools import ApiTool
+from augments.sandbox.capabilities.git.repository import Repository
+from augments.sandbox.capabilities.github.api import GitHubApi, MergeMethod, State, check_branch
 from augments.sandbox.capabilities.github.records import Comment, Issue, PullRequest
-from augments.sandbox.capabilities.paging import PageNumber, page_rows, paged
+from augments.sandbox.capabilities.results import PageNumber, page_rows, paged
+from augments.sandbox.workspace.commits import Commits
 
 _Number = Annotated[int, Field(ge=1)]
 _Title = Annotated[str, Field(min_length=1, max_length=256)]
@@ -34,88 +38,101 @@ def _line(item: Issue | PullRequest) -> str:
     return f"#{item.number} {' '.join(item.title.split())} ({', '.join(facts)[:400]})"
 
 
-class _InRepo(Action):
-    def resources(self, github: GitHubApi) -> tuple[str, ...]:
-        return (f"github:{github.repo}:{super().resources(github)[0]}",)
+class _GitHubTool(ApiTool[GitHubApi]):
+    def resources(self, arguments: Any) -> tuple[str, ...]:
+        return (f"github:{self.api.repo}:{super().resources(arguments)[0]}",)
 
 
-class _Repo(_InRepo):
-    """Describe the repository."""
+class WritingTool(_GitHubTool):
+    effect = Effect.EXTERNAL
+    sequential = True  # a pull request must not overtake the push of its branch
+    needs_approval = True
 
+    async def screen(self, arguments: Any, call: ToolCall) -> str | None:
+        return f"it writes to {self.api.repo}" if self.needs_approval else None
+
+
+class RepoTool(_GitHubTool):
     verb = "repo"
     touches = "info"
+    description = "Describe the repository."
 
-    async def run(self, github: GitHubApi) -> str:
-        return _quoted((await github.get_repo()).model_dump_json())
+    async def run(self, arguments: Spec, call: ToolCall) -> str:
+        return _quoted((await self.api.get_repo()).model_dump_json())
 
 
-class _List(_InRepo):
-    """List issues or pull requests, newest first."""
-
-    verb = "list"
-    touches = "{kind}"
+class _List(Spec):
     kind: Literal["issues", "pull_requests"] = "issues"
     state: State = "open"
     labels: list[str] = []
     """Only issues with all of these."""
     page: PageNumber = 1
 
-    async def run(self, github: GitHubApi) -> str:
-        if self.labels and self.kind != "issues":
+
+class ListTool(_GitHubTool):
+    verb = "list"
+    touches = "{kind}"
+    description = "List issues or pull requests, newest first."
+    parameters = _List
+
+    async def run(self, arguments: _List, call: ToolCall) -> str:
+        if arguments.labels and arguments.kind != "issues":
             raise ToolError("only issues can be listed by label")
-        rows = page_rows(github.context.services, width=660)
+        rows = page_rows(self.api.context.services, width=660)
         found = await (
-            github.list_issues(state=self.state, labels=self.labels, page=self.page, limit=rows)
-            if self.kind == "issues"
-            else github.list_pull_requests(state=self.state, page=self.page, limit=rows)
+            self.api.list_issues(state=arguments.state, labels=arguments.labels, page=arguments.page, limit=rows)
+            if arguments.kind == "issues"
+            else self.api.list_pull_requests(state=arguments.state, page=arguments.page, limit=rows)
         )
         text = _quoted("\n".join(map(_line, found.items))) if found.items else "there are none"
-        return text + f"\n[more; ask for page {self.page + 1}]" * found.more
+        return text + f"\n[more; ask for page {arguments.page + 1}]" * found.more
 
 
-class _Get(_InRepo):
-    """Read an issue or a pull request, with its comments."""
-
-    verb = "get"
-    touches = "issue:{number}"
+class _Get(Spec):
     number: _Number
     page: PageNumber = 1
 
-    async def run(self, github: GitHubApi) -> str:
-        issue = await github.get_issue(self.number)
+
+class GetTool(_GitHubTool):
+    verb = "get"
+    touches = "issue:{number}"
+    description = "Read an issue or a pull request, with its comments."
+    parameters = _Get
+
+    async def run(self, arguments: _Get, call: ToolCall) -> str:
+        issue = await self.api.get_issue(arguments.number)
         parts = [f"issue {_line(issue)}\n{issue.url}", issue.body]
         if issue.is_pull_request:
-            pull = await github.get_pull_request(self.number)
+            pull = await self.api.get_pull_request(arguments.number)
             mergeable = {True: "yes", False: "no", None: "not known yet"}[pull.mergeable]
             parts[0] = f"pull request {_line(pull)}\n{pull.url}\nhead sha {pull.head_sha}; mergeable: {mergeable}"
         if issue.comments:
-            comments = await github.list_comments(self.number, limit=_COMMENTS)
+            comments = await self.api.list_comments(arguments.number, limit=_COMMENTS)
             parts += [f"--- comment {_by(comment)}\n{comment.body}" for comment in comments.items]
             parts += [f"[only the first {_COMMENTS} comments are shown]"] * comments.more
         text = "\n\n".join(filter(None, parts)).replace("\r\n", "\n")
-        return _quoted(await paged(text, self.page, github.context.services))
+        return _quoted(await paged(text, arguments.page, self.api.context.services))
 
 
-class _CreateIssue(_InRepo):
-    """Open an issue."""
-
-    verb, effect = "create_issue", Effect.EXTERNAL
-    touches = "issues"
+class _CreateIssue(Spec):
     title: _Title
     body: _Body = ""
     labels: list[str] | None = None
     assignees: list[str] | None = None
 
-    async def run(self, github: GitHubApi) -> str:
-        issue = await github.create_issue(**dict(self))
+
+class CreateIssueTool(WritingTool):
+    verb = "create_issue"
+    touches = "issues"
+    description = "Open an issue."
+    parameters = _CreateIssue
+
+    async def run(self, arguments: _CreateIssue, call: ToolCall) -> str:
+        issue = await self.api.create_issue(**dict(arguments))
         return f"opened #{issue.number}: {issue.url}"
 
 
-class _UpdateIssue(_InRepo):
-    """Edit, close or reopen an issue. What is given replaces what was there."""
-
-    verb, effect = "update_issue", Effect.EXTERNAL
-    touches = "issue:{number}"
+class _UpdateIssue(Spec):
     number: _Number
     title: _Title | None = None
     body: _Body | None = None
@@ -123,38 +140,70 @@ class _UpdateIssue(_InRepo):
     labels: list[str] | None = None
     assignees: list[str] | None = None
 
-    async def run(self, github: GitHubApi) -> str:
-        return f"updated: {_quoted(_line(await github.update_issue(**dict(self))))}"
 
-
-class _Comment(_InRepo):
-    """Comment on an issue or a pull request."""
-
-    verb, effect = "comment", Effect.EXTERNAL
+class UpdateIssueTool(WritingTool):
+    verb = "update_issue"
     touches = "issue:{number}"
+    description = "Edit, close or reopen an issue. What is given replaces what was there."
+    parameters = _UpdateIssue
+
+    async def run(self, arguments: _UpdateIssue, call: ToolCall) -> str:
+        return f"updated: {_quoted(_line(await self.api.update_issue(**dict(arguments))))}"
+
+
+class _Comment(Spec):
     number: _Number
     body: _Body = Field(min_length=1)
 
-    async def run(self, github: GitHubApi) -> str:
-        return f"commented: {(await github.comment(self.number, self.body)).url}"
+
+class CommentTool(WritingTool):
+    verb = "comment"
+    touches = "issue:{number}"
+    description = "Comment on an issue or a pull request."
+    parameters = _Comment
+
+    async def run(self, arguments: _Comment, call: ToolCall) -> str:
+        return f"commented: {(await self.api.comment(arguments.number, arguments.body)).url}"
 
 
-class Publish(_InRepo):
-    """Push the workspace's commits, up to HEAD, to a branch on GitHub. Commit first."""
-
-    verb, effect = "publish", Effect.EXTERNAL
-    touches = "branch:{branch}"
+class _Publish(Spec):
     branch: str
 
-    async def run(self, github: GitHubApi, commit: str | None = None) -> str:
-        return f"published {await github.publish(self.branch, commit=commit)} as {self.branch}"
+
+class PublishTool(WritingTool):
+    verb = "publish"
+    touches = "branch:{branch}"
+    description = "Push the workspace's commits, up to HEAD, to a branch on GitHub. Commit first."
+    parameters = _Publish
+
+    shown: dict[str, str]
+    """By call id, the commit that the user was asked about. An approval covers no later one, even after a resume."""
+    _patch = ""
+
+    async def screen(self, arguments: _Publish, call: ToolCall) -> str | None:
+        await check_branch(self.api, arguments.branch)  # nobody is asked to approve what would be refused
+        async with Repository(self.api.session, self.api.path).new_commits() as commits:
+            self.shown.setdefault(call.id, commits.bundle.commit)
+            self._patch = await commits.patch()
+            return await self._reason(commits) if self.needs_approval else None
+
+    async def _reason(self, commits: Commits) -> str:
+        parts = [f"it pushes to {self.api.repo}: {', '.join(title[:100] for title in commits.titles[-10:])}"]
+        if len(commits.titles) > 10:
+            parts.append(f"{len(commits.titles) - 10} earlier commits too")
+        if own := await commits.unpushed():
+            parts.append(f"also {own} of your own commits, which no known remote has")
+        return "; ".join([*parts, *(f"CI or a machine may run {path}" for path in commits.risky[:10])])
+
+    async def preview(self, arguments: _Publish) -> str:
+        return self.api.context.services.redact(f"to the branch {arguments.branch}\n{clip(self._patch, 200_000)}")
+
+    async def run(self, arguments: _Publish, call: ToolCall) -> str:
+        commit = await self.api.publish(arguments.branch, commit=self.shown.pop(call.id))
+        return f"published {commit} as {arguments.branch}"
 
 
-class _CreatePull(_InRepo):
-    """Open a pull request from a published branch."""
-
-    verb, effect = "create_pull_request", Effect.EXTERNAL
-    touches = "pull_requests"
+class _CreatePull(Spec):
     title: _Title
     head: str
     body: _Body = ""
@@ -162,24 +211,44 @@ class _CreatePull(_InRepo):
     """By default, the default branch."""
     draft: bool = False
 
-    async def run(self, github: GitHubApi) -> str:
-        pull = await github.create_pull_request(**dict(self))
+
+class CreatePullTool(WritingTool):
+    verb = "create_pull_request"
+    touches = "pull_requests"
+    description = "Open a pull request from a published branch."
+    parameters = _CreatePull
+
+    async def run(self, arguments: _CreatePull, call: ToolCall) -> str:
+        pull = await self.api.create_pull_request(**dict(arguments))
         return f"opened {'draft ' * pull.draft}pull request #{pull.number}: {pull.url}"
 
 
-class _Merge(_InRepo):
-    """Merge a pull request."""
-
-    verb, effect = "merge_pull_request", Effect.EXTERNAL
-    touches = "merge:{number}"
+class _Merge(Spec):
     number: _Number
     sha: str = Field(pattern=r"^[0-9a-f]{40,64}$")
     """Its head sha, as you last read it."""
     method: MergeMethod = "merge"
 
-    async def run(self, github: GitHubApi) -> str:
-        commit = await github.merge_pull_request(**dict(self))
-        return f"merged #{self.number}{f' as {commit}' if commit else ''}"
+
+class MergeTool(WritingTool):
+    verb = "merge_pull_request"
+    touches = "merge:{number}"
+    description = "Merge a pull request."
+    parameters = _Merge
+
+    async def run(self, arguments: _Merge, call: ToolCall) -> str:
+        commit = await self.api.merge_pull_request(**dict(arguments))
+        return f"merged #{arguments.number}{f' as {commit}' if commit else ''}"
 
 
-ACTIONS = (_Repo, _List, _Get, _CreateIssue, _UpdateIssue, _Comment, Publish, _CreatePull, _Merge)
+TOOLS = (
+    RepoTool,
+    ListTool,
+    GetTool,
+    CreateIssueTool,
+    UpdateIssueTool,
+    CommentTool,
+    PublishTool,
+    CreatePullTool,
+    MergeTool,
+)

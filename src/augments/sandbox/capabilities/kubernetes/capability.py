@@ -6,13 +6,13 @@ from typing import Literal
 
 from augments.core.errors import ConfigError
 from augments.core.tasks import to_thread
-from augments.sandbox.capabilities.actions import ActionCapability, Actions
+from augments.sandbox.capabilities.api_tools import ApiCapability, ToolTypes
 from augments.sandbox.capabilities.kubernetes.api import KubernetesApi
-from augments.sandbox.capabilities.kubernetes.tools import ACTIONS
+from augments.sandbox.capabilities.kubernetes.tools import TOOLS
 from augments.sandbox.workspace.manifest import Manifest
 
 
-class KubernetesCapability(KubernetesApi, ActionCapability):
+class KubernetesCapability(KubernetesApi, ApiCapability):
     """Read pods, deployments, services, events and logs in named namespaces of a cluster.
 
     It runs on the host and needs the `kubernetes` extra. Its id starts the names of its tools. Its methods also work
@@ -21,8 +21,8 @@ class KubernetesCapability(KubernetesApi, ActionCapability):
 
     type: Literal["kubernetes"] = "kubernetes"
 
-    def _actions(self) -> Actions:
-        return ACTIONS
+    def _tool_types(self) -> ToolTypes:
+        return TOOLS
 
     def resources(self) -> Sequence[str]:
         return [f"kubernetes:{namespace}:*" for namespace in self.namespaces]

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic
 from augments.core.errors import ToolError
 from augments.core.tasks import to_thread
 from augments.policy.redaction import Redactor
-from augments.sandbox.capabilities.kubernetes.hiding import masking, secrets_named, without_literals
 from augments.sandbox.capabilities.kubernetes.objects import Page, R
+from augments.sandbox.capabilities.kubernetes.redaction import masking, secrets_named, without_literals
 
 if TYPE_CHECKING:  # it needs the extra
     from augments.sandbox.capabilities.kubernetes.reader import Reader

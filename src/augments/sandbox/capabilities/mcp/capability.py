@@ -10,9 +10,8 @@ from augments.core.spec import HostPath, Safe
 from augments.core.text import clip
 from augments.core.tools import MODES, Effect
 from augments.sandbox.capabilities.base import SandboxCapability
-from augments.sandbox.capabilities.mcp.config import leaves_the_sandbox, read_config
-from augments.sandbox.capabilities.mcp.index import BUDGET, ToolIndex
-from augments.sandbox.capabilities.mcp.servers import McpServer, effect_of
+from augments.sandbox.capabilities.mcp.servers import McpServer, effect_of, leaves_the_sandbox, read_config
+from augments.sandbox.capabilities.mcp.tools import BUDGET, ToolIndex
 from augments.sandbox.workspace.manifest import Manifest
 
 

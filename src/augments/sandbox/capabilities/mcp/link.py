@@ -80,7 +80,7 @@ class Link:
             if isinstance(message, types.ToolListChangedNotification):
                 self._stale.set()
 
-        async with Client(self._mending(), mode=mode, message_handler=hear, validate_tool_results=False) as client:
+        async with Client(self._reconnecting(), mode=mode, message_handler=hear, validate_tool_results=False) as client:
             self.instructions = client.instructions or ""
             self.tools = await self._list(client)
             self._client = client
@@ -89,11 +89,11 @@ class Link:
                 await self._refresh(client)
 
     @asynccontextmanager
-    async def _mending(self) -> AsyncIterator[Any]:
+    async def _reconnecting(self) -> AsyncIterator[Any]:
         """The client would refuse a whole list for one tool that is not as the protocol says."""
         deliver, mended = anyio.create_memory_object_stream[Any](0)
 
-        async def mend() -> None:
+        async def reconnect() -> None:
             with deliver:
                 async for item in inbound:
                     result = getattr(item.message, "result", None) if isinstance(item, SessionMessage) else None
@@ -103,12 +103,12 @@ class Link:
 
         with mended:
             async with transport(self.server, self._context, self._subject, self._stderr) as (inbound, outbound):
-                mending = asyncio.create_task(mend())
+                reconnecting = asyncio.create_task(reconnect())
                 try:
                     yield mended, outbound
                 finally:
-                    mending.cancel()
-                    await asyncio.gather(mending, return_exceptions=True)
+                    reconnecting.cancel()
+                    await asyncio.gather(reconnecting, return_exceptions=True)
 
     def _usable(self, tool: Any) -> dict[str, Any] | None:
         if not (isinstance(tool, dict) and isinstance(tool.get("name"), str) and tool["name"]):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Container
 from typing import Any
 
-from augments.sandbox.capabilities.naming import plain_name
+from augments.sandbox.capabilities.base import plain_name
 
 _MAX_DEPTH = 40
 _CHOICES = ("oneOf", "anyOf", "allOf")

@@ -17,11 +17,9 @@ from augments.memory.sqlite import SqliteMemoryStore
 from augments.memory.store import MEMORY_STORES, MemoryStore
 from augments.policy.redaction import redact_text
 from augments.sandbox.capabilities.base import SandboxCapability
-from augments.sandbox.capabilities.memory.pages import RawMemories, raw_memories
 from augments.sandbox.capabilities.memory.scopes import default_scope
 from augments.sandbox.capabilities.memory.tools import ForgetTool, Memories, RememberTool, SearchMemoryTool
-from augments.sandbox.capabilities.memory.transcript import Transcript
-from augments.sandbox.capabilities.memory.views import Views
+from augments.sandbox.capabilities.memory.views import RawMemories, Transcript, Views, raw_memories
 from augments.sandbox.session.placement import Reservation
 from augments.sandbox.workspace.manifest import Manifest, WorkspacePath
 from augments.sandbox.workspace.paths import in_git

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from augments.memory.limits import MAX_SCOPE_CHARS
-from augments.sandbox.workspace.checkout import without_credentials
+from augments.sandbox.workspace.hostgit import without_credentials
 from augments.sandbox.workspace.manifest import GitRepo, LocalDir, Manifest, Mount
 
 

@@ -12,8 +12,7 @@ from augments.core.tools import Effect, Tool, ToolCall
 from augments.memory.limits import MAX_NOTE_CHARS, MAX_QUESTION_CHARS
 from augments.memory.notes import MemoryType
 from augments.memory.scope import Memory
-from augments.sandbox.capabilities.memory.pages import note_line
-from augments.sandbox.capabilities.memory.views import Views
+from augments.sandbox.capabilities.memory.views import Views, note_line
 
 
 @dataclass(frozen=True)

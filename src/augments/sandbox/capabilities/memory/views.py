@@ -1,12 +1,16 @@
-"""The files in the workspace that show a scope's memory. They are never read back."""
+"""Memory as text: for the prompt, for export, and as files in the workspace, which are never read back."""
 
+import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
+from augments.core.events import Event, TurnStarted
 from augments.core.text import decode
 from augments.memory.limits import MAX_SUMMARY_CHARS
+from augments.memory.notes import Note, Summary
 from augments.memory.scope import Memory
-from augments.sandbox.capabilities.memory.pages import digest, raw_memories
+from augments.sandbox.capabilities.base import CapabilityContext
 from augments.sandbox.session.placement import Reservation
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import File, Mount
@@ -14,6 +18,47 @@ from augments.sandbox.workspace.paths import within
 
 _NEWEST = 1000
 """How many of the notes that are not yet consolidated the workspace shows."""
+FORMAT = 1
+
+
+class RawMemories(str):
+    """What a consolidation starts from. As text it is the summary so far, and the notes that came since."""
+
+    summary: Summary
+    """The summary so far."""
+    notes: Sequence[Note]
+    """Those that it does not cover, oldest first."""
+
+
+def raw_memories(summary: Summary, notes: Sequence[Note]) -> RawMemories:
+    raw = RawMemories("\n\n".join(filter(None, [summary.text.strip(), _listing([note_line(note) for note in notes])])))
+    raw.summary, raw.notes = summary, notes
+    return raw
+
+
+def note_line(note: Note) -> str:
+    return f"- [{note.id}, {note.type}, {note.created:%Y-%m-%d}] " + note.content.strip().replace("\n", "\n  ")
+
+
+def _listing(lines: list[str]) -> str:
+    return "\n".join(["Notes, oldest first. A later one corrects what came before it.", *lines]) if lines else ""
+
+
+def digest(summary: str, notes: Sequence[Note], count: int, budget: int) -> str:
+    """The newest of `count` notes come first in the budget, and the summary is sure of half. What is cut is said."""
+    summary = summary.strip()
+    room = budget - min(len(summary), budget // 2)
+    lines: list[str] = []
+    for text in map(note_line, reversed(notes)):
+        if len(text) >= room and lines:
+            break
+        lines.insert(0, text if len(text) < room else f"{text[: room - 10]} [cut]")
+        room -= len(lines[0]) + 1
+    kept = summary[: max(budget - sum(len(text) + 1 for text in lines), 0)]
+    missing = [f"{len(summary) - len(kept):,} characters of the summary"] * (kept != summary)
+    missing += [f"{count - len(lines):,} older notes"] * (count > len(lines))
+    remark = f"[Left out for space: {' and '.join(missing)}. search_memory finds every note.]" if missing else ""
+    return "\n\n".join(filter(None, [kept, _listing(lines), remark]))
 
 
 class Views:
@@ -47,3 +92,28 @@ class Views:
         newest = notes[-_NEWEST:]
         text = "\n\n".join(part.strip() for part in (preface.replace("\r\n", "\n"), summary.text) if part.strip())
         return {self._summary: digest(text, newest, len(notes), self._budget), self._raw: raw_memories(summary, newest)}
+
+
+class Transcript:
+    def __init__(self, context: CapabilityContext, folder: str) -> None:
+        self._session, self._services = context.session, context.services
+        self._folder, self._path = folder, f"{folder}/{context.services.run_id}.jsonl"
+        self._events: list[Event] = []
+
+    async def start(self) -> None:
+        await self._session.place({self._folder: Reservation(), self._path: File()})
+        self._services.follow(self._events.append)
+
+    async def add_turn(self) -> None:
+        turns = [event.turn for event in self._events if isinstance(event, TurnStarted)]
+        if not turns:
+            return
+        events = [event.model_dump(exclude={"attachments"}) for event in self._events]
+        self._events.clear()
+        line = {"format": FORMAT, "rollout_id": self._services.run_id, "turn": turns[-1], "events": events}
+        data, path = json.dumps(line, default=str).encode() + b"\n", self._session.locate(self._path)
+        with suppress(OSError):  # whatever a command has done to the view, the log on the host has it all
+            try:
+                await self._session.append(path, data)
+            except FileNotFoundError:
+                await self._session.write(path, data)

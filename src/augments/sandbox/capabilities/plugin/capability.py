@@ -14,10 +14,10 @@ from augments.core.events import Notice
 from augments.core.spec import HostPath, Safe
 from augments.core.tasks import to_thread
 from augments.core.tools import Effect
+from augments.sandbox.capabilities.base import plain_name
 from augments.sandbox.capabilities.composite import Composite
 from augments.sandbox.capabilities.mcp.capability import McpCapability
 from augments.sandbox.capabilities.mcp.servers import McpServer, effect_of
-from augments.sandbox.capabilities.naming import plain_name
 from augments.sandbox.capabilities.plugin.layout import ROOT, Layout, read_layout
 from augments.sandbox.capabilities.skills.cache import REFRESH, cached_folder
 from augments.sandbox.capabilities.skills.capability import SkillsCapability

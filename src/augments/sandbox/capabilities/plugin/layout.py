@@ -10,8 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from augments.core.documents import SourceFile, explain
 from augments.core.errors import ConfigError
 from augments.core.text import clip, decode
-from augments.sandbox.capabilities.mcp.config import known_keys
-from augments.sandbox.capabilities.mcp.servers import McpServer
+from augments.sandbox.capabilities.mcp.servers import McpServer, known_keys
 from augments.sandbox.workspace.gitdir import small_file
 
 _MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json", ".codex-plugin/plugin.json", ".cursor-plugin/plugin.json")

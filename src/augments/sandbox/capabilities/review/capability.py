@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from augments.core.errors import ConfigError
-from augments.sandbox.capabilities.actions import ActionCapability, Actions
+from augments.sandbox.capabilities.api_tools import ApiCapability, ToolTypes
 from augments.sandbox.capabilities.review.api import ReviewApi
-from augments.sandbox.capabilities.review.tools import ACTIONS, RESOURCE
+from augments.sandbox.capabilities.review.tools import RESOURCE, TOOLS
 from augments.sandbox.workspace.manifest import Manifest, Mount
 
 
-class ReviewCapability(ReviewApi, ActionCapability):
+class ReviewCapability(ReviewApi, ApiCapability):
     """Find the hot spots in the workspace's Python code.
 
     Its id starts the names of its tools. The programs that its checks ask run in the sandbox.
@@ -18,8 +18,8 @@ class ReviewCapability(ReviewApi, ActionCapability):
 
     type: Literal["review"] = "review"
 
-    def _actions(self) -> Actions:
-        return ACTIONS
+    def _tool_types(self) -> ToolTypes:
+        return TOOLS
 
     def resources(self) -> Sequence[str]:
         return (RESOURCE,)

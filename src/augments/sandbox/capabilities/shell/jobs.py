@@ -11,8 +11,7 @@ from augments.core.errors import ToolError
 from augments.core.text import clip
 from augments.core.tools import CapabilityResult
 from augments.sandbox.capabilities.base import CapabilityContext
-from augments.sandbox.capabilities.shell.reports import ending
-from augments.sandbox.capabilities.shell.spill import Spill
+from augments.sandbox.capabilities.shell.reports import Overflow, ending
 from augments.sandbox.session.process import Capture, ExecResult, Process
 
 MAX_JOBS = 32
@@ -60,7 +59,7 @@ class Job:
     async def finish(self, within: float | None) -> None:
         await asyncio.wait([self.task], timeout=within)
 
-    async def settle(self, within: float) -> None:
+    async def wait_until_quiet(self, within: float) -> None:
         """Wait until the job has said something and gone quiet, or has ended."""
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
@@ -80,7 +79,7 @@ class Jobs:
         self.session, self._services = context.session, context.services
         self._jobs: dict[int, Job] = {}
         self._last = 0
-        self._spill = Spill(context)
+        self._overflow = Overflow(context)
 
     def _start(self, command: str, cwd: str | None, timeout: float, tty: bool, stdin: bool) -> Job:
         folder = cwd and posixpath.normpath(posixpath.join(self.session.cwd, cwd))
@@ -145,7 +144,7 @@ class Jobs:
                 f"the working directory {error.filename} is gone; give a `cwd`, such as {self.session.root}"
             )
         result, unread = job.task.result() if job.task.done() else None, job.take()
-        text, metadata = await self._spill.shown(unread)
+        text, metadata = await self._overflow.shown(unread)
         if job.number is not None:
             metadata |= {"job": job.number, "running": result is None}
         if result is None:

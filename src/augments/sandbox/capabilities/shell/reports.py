@@ -1,15 +1,56 @@
-"""Put a command's output, and how it ended, into words for a model."""
+"""Report a command's output to the model. Output that is too long goes to a file."""
 
 import re
+import secrets
 import signal
+from collections import deque
+from typing import Any
 
-from augments.sandbox.session.process import ExecResult
+from augments.core.tasks import to_thread
+from augments.core.text import clip
+from augments.sandbox.capabilities.base import CapabilityContext
+from augments.sandbox.session.process import Capture, ExecResult
 from augments.sandbox.session.session import SandboxSession
 
+MAX_SHOWN = 30_000
+"""Characters, which is about 10,000 tokens."""
+_KEPT_FILES = 16
 _BACK_TO_START = re.compile(r"\x1b\[[01]?G")
 _UP = re.compile(r"\x1b\[(\d{0,4})[AF]")
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]{0,4096}(\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Overflow:
+    def __init__(self, context: CapabilityContext) -> None:
+        self._session, self._services = context.session, context.services
+        self._files: deque[str] = deque()
+
+    async def shown(self, output: Capture) -> tuple[str, dict[str, Any]]:
+        """What the model reads of the output, and the result's metadata."""
+        data, room = bytes(output), max(min(MAX_SHOWN, self._services.max_result - 600), 200)
+        if len(data) > room:  # it is masked before it is cut, since half a secret would not be recognised
+            text = await to_thread(lambda: self._services.redact(plain(data)))
+        else:
+            text = plain(data)
+        if len(text) <= room:
+            return text, {"truncated": output.dropped > 0}
+        note = f"The output had {output.total:,} bytes."
+        if file := await self._keep(text):
+            note += f" {'Its start and end are' if output.dropped else 'All of it is'} in {file}"
+        return f"{clip(text, room)}\n[{note}]", {"truncated": True, "output_file": file}
+
+    async def _keep(self, text: str) -> str | None:
+        """The new file, which takes the oldest one's place."""
+        file = f"{self._session.scratch}/output-{secrets.token_hex(3)}.txt"
+        try:
+            await self._session.write(file, text + "\n")
+            self._files.append(file)
+            if len(self._files) > _KEPT_FILES:
+                await self._session.write_all({self._files.popleft(): None})
+        except OSError:
+            pass  # a full disk must not cost the model the output that it can be shown
+        return file if file in self._files else None
 
 
 def plain(output: bytes) -> str:

@@ -64,7 +64,7 @@ class RunCommandTool(_ShellTool):
             return await jobs.report(job)
         if arguments.background or arguments.tty:
             job = jobs.start(arguments.command, arguments.cwd, arguments.timeout, bool(arguments.tty))
-            await job.settle(within=2 if arguments.tty else 0.5)
+            await job.wait_until_quiet(within=2 if arguments.tty else 0.5)
             return await jobs.report(job)
         return await jobs.run(arguments.command, arguments.cwd, arguments.timeout)
 
@@ -90,7 +90,7 @@ class WriteStdinTool(_ShellTool):
             await job.finish(within=5)
         elif arguments.text:
             await job.enter(arguments.text)
-        await job.settle(within=3)
+        await job.wait_until_quiet(within=3)
         return await self._jobs.report(job)
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from augments.core.errors import ConfigError, WorkspaceError
-from augments.core.home import state_folder
+from augments.core.state_dir import state_folder
 from augments.sandbox.capabilities.skills.front_matter import Warn
-from augments.sandbox.workspace.checkout import without_credentials
-from augments.sandbox.workspace.clone import clone
+from augments.sandbox.workspace.hostgit import clone, without_credentials
 from augments.sandbox.workspace.manifest import GitSource
 from augments.sandbox.workspace.paths import join
 

@@ -8,8 +8,8 @@ from pydantic import Field, PrivateAttr
 from augments.core.spec import Safe
 from augments.core.tools import Effect
 from augments.sandbox.capabilities.base import SandboxCapability
-from augments.sandbox.capabilities.paging import lines_that_fit
-from augments.sandbox.capabilities.skills.shelf import FOLDER, Shelf
+from augments.sandbox.capabilities.results import lines_that_fit
+from augments.sandbox.capabilities.skills.catalog import FOLDER, Catalog
 from augments.sandbox.capabilities.skills.sources import SOURCES, SkillSource, skills_of
 from augments.sandbox.capabilities.skills.tools import LoadSkillTool, SearchSkillsTool
 from augments.sandbox.session.placement import Reservation
@@ -27,7 +27,7 @@ class SkillsCapability(SandboxCapability):
     budget: Annotated[int, Safe(), Field(ge=0)] = 6000
     """Characters of the prompt for names and descriptions. Past that, the model gets a tool to search them."""
 
-    _shelf: Shelf = PrivateAttr()
+    _catalog: Catalog = PrivateAttr()
     _folder: str = PrivateAttr(default=FOLDER)
     _expand: Callable[[str], str] = PrivateAttr(default=str)
     """Fills in a plugin's variables."""
@@ -54,22 +54,24 @@ class SkillsCapability(SandboxCapability):
 
     async def initialize(self) -> None:
         await self.session.place({self._folder: Reservation()})
-        self._shelf = shelf = Shelf(self.context, self._folder)
-        await shelf.stock(self.sources)
-        if not (names := list(shelf.skills)):
+        self._catalog = catalog = Catalog(self.context, self._folder)
+        await catalog.load(self.sources)
+        if not (names := list(catalog.skills)):
             return
-        self._tools, lines = [LoadSkillTool(shelf, self._expand)], shelf.lines(names)
+        self._tools, lines = [LoadSkillTool(catalog, self._expand)], catalog.lines(names)
         if len(self._fitting(lines)) < len(names):
-            self._tools.append(SearchSkillsTool(shelf))
+            self._tools.append(SearchSkillsTool(catalog))
             advice = f"There are {len(names):,} skills, too many to describe: find one with search_skills. Some names:"
             lines = [advice, ", ".join(self._fitting(names))]
         self._listing = "\n".join([_OPENING, *lines])
 
     async def save_state(self) -> Any:
-        return {"loaded": [name for name, skill in self._shelf.skills.items() if skill.lazy and self._shelf.has(skill)]}
+        return {
+            "loaded": [name for name, skill in self._catalog.skills.items() if skill.lazy and self._catalog.has(skill)]
+        }
 
     async def restore_state(self, state: Any) -> None:
-        await self._shelf.place([skill for name, skill in self._shelf.skills.items() if name in state["loaded"]])
+        await self._catalog.place([skill for name, skill in self._catalog.skills.items() if name in state["loaded"]])
 
     def _fitting(self, texts: list[str]) -> list[str]:
         return texts[: lines_that_fit(texts, self.budget, ", ")]

@@ -7,7 +7,7 @@ from pydantic import Field
 from augments.core.errors import ToolError, unknown
 from augments.core.spec import Spec
 from augments.core.tools import Effect, Tool, ToolCall
-from augments.sandbox.capabilities.skills.shelf import Shelf
+from augments.sandbox.capabilities.skills.catalog import Catalog
 
 
 class _Name(Spec):
@@ -28,20 +28,20 @@ class LoadSkillTool(Tool[_Name]):
     whole_result = True
     effect = Effect.READ
 
-    def __init__(self, shelf: Shelf, expand: Callable[[str], str]) -> None:
-        self._shelf, self._expand = shelf, expand
+    def __init__(self, catalog: Catalog, expand: Callable[[str], str]) -> None:
+        self._catalog, self._expand = catalog, expand
 
     def resources(self, arguments: _Name) -> tuple[str, ...]:
         return (f"skill:{arguments.name}",)
 
     async def run(self, arguments: _Name, call: ToolCall) -> str:
-        shelf = self._shelf
-        if (skill := shelf.skills.get(arguments.name)) is None:
-            nearest = shelf.lines(await shelf.search(arguments.name, 5))
-            raise ToolError("\n".join([unknown("skill", arguments.name, shelf.skills), *nearest]))
-        await shelf.place([skill])
+        catalog = self._catalog
+        if (skill := catalog.skills.get(arguments.name)) is None:
+            nearest = catalog.lines(await catalog.search(arguments.name, 5))
+            raise ToolError("\n".join([unknown("skill", arguments.name, catalog.skills), *nearest]))
+        await catalog.place([skill])
         where = (
-            f"The skill's own files are in {shelf.locate(skill)}/, SKILL.md too, and its paths are relative to that."
+            f"The skill's own files are in {catalog.locate(skill)}/, SKILL.md too, and its paths are relative to that."
         )
         return f"{where}\n\n{self._expand(skill.text.body or skill.text.description)}"
 
@@ -52,9 +52,9 @@ class SearchSkillsTool(Tool[_Query]):
     parameters = _Query
     effect = Effect.READ
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
 
     async def run(self, arguments: _Query, call: ToolCall) -> str:
-        found = self._shelf.lines(await self._shelf.search(arguments.query, 8))
+        found = self._catalog.lines(await self._catalog.search(arguments.query, 8))
         return "\n".join(found) or "No skill matches; try other words."

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from augments.core.durable import sync, write_new
 from augments.core.errors import ApplyError, AugmentsError, StateError, WorkspaceError
-from augments.core.home import APPLYING, check_format, state_folder, state_root
+from augments.core.state_dir import APPLYING, check_format, state_folder, state_root
 from augments.sandbox.workspace.applying.entries import holds, is_folder, remove, status
 from augments.sandbox.workspace.applying.plan import repeat, reverse
 from augments.sandbox.workspace.applying.writes import Step, Writer, Writes, node_of

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from augments.core.errors import StateError
-from augments.core.home import check_format, write_whole
+from augments.core.state_dir import check_format, write_whole
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.writes import Writes
 from augments.sandbox.workspace.store import Node

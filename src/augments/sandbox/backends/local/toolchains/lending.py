@@ -13,7 +13,7 @@ from glob import escape, glob
 from pathlib import Path
 
 from augments.core.errors import ConfigError
-from augments.core.home import state_root
+from augments.core.state_dir import state_root
 from augments.sandbox.backends.local.interpreters import venv_interpreter
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
 from augments.sandbox.backends.local.toolchains.following import Way, follow, links_out_of, names_in, upwards

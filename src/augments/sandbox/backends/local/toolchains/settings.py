@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from augments.sandbox.workspace.checkout import without_credentials
+from augments.sandbox.workspace.hostgit import without_credentials
 
 Filter = Callable[[str], str]
 

@@ -1,0 +1,119 @@
+"""augments batch"""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from augments.cli import options
+from augments.cli.display.terminal import (
+    FAILED,
+    INTERRUPTED,
+    WAITING,
+    console,
+    freeze_imports,
+    interruptible,
+    one_line,
+    say,
+)
+from augments.cli.prompts import load_agent
+from augments.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from augments.agent.definition import SandboxAgent
+    from augments.runner.batch import TaskOutcome
+    from augments.runner.task_file import BatchTask, CompletedTasks
+
+Emit = Callable[[dict[str, Any]], None]
+
+
+@options.shared(options.MODEL, options.WORKSPACE, options.SANDBOX)
+def batch_command(
+    flags: options.Flags,
+    file: options.File,
+    tasks: Annotated[Path, typer.Argument(metavar="TASKS.jsonl", help="One task on each line.", readable=False)],
+    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="How many run at once.")] = 4,
+    again: Annotated[bool, typer.Option("--again", help="Also run the tasks that are done.")] = False,
+    trust: options.Trust = False,
+) -> None:
+    """Run each task in a sandbox of its own, and print a line of JSON as each ends. A rerun skips what is done."""
+    from augments.runner.task_file import CompletedTasks, read_tasks
+
+    agent = load_agent(file, flags, trust)
+    listed, ledger, tally = read_tasks(tasks, trust), CompletedTasks(agent, tasks), Counter[str]()
+    try:
+        with ledger.held(), _progress(len(listed), tally) as emit:
+            earlier = {task.id: result for task in listed if not again and (result := ledger.result(task))}
+            for result in earlier.values():
+                emit(result | {"skipped": True})
+            interruptible(partial(_run, agent, [t for t in listed if t.id not in earlier], concurrency, ledger, emit))
+    except KeyboardInterrupt:
+        say(f"interrupted after {_counts(tally)}; the same command goes on from here", "yellow")
+        raise typer.Exit(INTERRUPTED) from None
+    say(_counts(tally), "bold")
+    if tally["failed"] or tally["stopped"]:
+        raise typer.Exit(FAILED)
+    raise typer.Exit(WAITING if tally["paused"] else 0)
+
+
+async def _run(
+    agent: "SandboxAgent", tasks: list["BatchTask"], concurrency: int, ledger: "CompletedTasks", emit: Emit
+) -> None:
+    from augments.agent.overrides import override
+    from augments.runner.runner import Runner
+
+    def prepare(task: "BatchTask") -> tuple["SandboxAgent", str]:
+        return override(agent, workspace=task.workspace) if task.workspace else agent, task.task
+
+    async with Runner.map(prepare, tasks, concurrency=concurrency) as batch:
+        async for outcome in batch:
+            freeze_imports()
+            line = {"id": outcome.task.id, **_summary(outcome)}
+            if line["status"] == "completed":
+                ledger.add(outcome.task, line)
+            emit(line | {"skipped": False})
+
+
+def _summary(outcome: "TaskOutcome") -> dict[str, Any]:
+    from augments.cli.outcome import failure_summary, summary
+
+    if outcome.result:
+        return summary(outcome.result)
+    assert outcome.error
+    run_id = getattr(outcome.error, "run_id", None)
+    if isinstance(outcome.error, ConfigError) and not run_id:  # such as a missing key: all would fail
+        raise outcome.error
+    return failure_summary(run_id, outcome.error)
+
+
+def _counts(tally: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in sorted(tally.items())) or "no task"
+
+
+@contextmanager
+def _progress(total: int, tally: Counter[str]) -> Iterator[Emit]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
+    live = sys.stderr.isatty()
+    with Progress(
+        *columns, console=console(), transient=True, redirect_stdout=sys.stdout.isatty(), disable=not live
+    ) as bar:
+        row = bar.add_task("", total=total)
+
+        def emit(line: dict[str, Any]) -> None:
+            status = "skipped" if line["skipped"] else line["status"]
+            tally[status] += 1
+            print(json.dumps(line), flush=True)
+            bar.update(row, advance=1, description=_counts(tally))
+            if line["reason"] or not (live or line["skipped"]):
+                reason = f": {line['reason']}" if line["reason"] else ""
+                say(one_line(f"[{tally.total()}/{total}] {line['id']} {status}{reason}")[:300])
+
+        yield emit

@@ -1,0 +1,71 @@
+"""augments doctor"""
+
+import json
+from dataclasses import asdict, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from augments.cli import options
+from augments.cli.display.terminal import FAILED, interruptible, show
+from augments.cli.prompts import load_agent
+from augments.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from augments.sandbox.session.health import Check
+
+
+@options.shared(options.SANDBOX)
+def doctor_command(
+    flags: options.Flags,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Try this agent's sandbox.")] = None,
+    trust: options.Trust = False,
+    role: Annotated[bool, typer.Option("--role", help="Print the Role that Kubernetes needs, and stop.")] = False,
+    as_json: options.Json = False,
+    store: Annotated[bool, typer.Option("--store", help="Verify the stored files and runs, and no sandbox.")] = False,
+) -> None:
+    """Try a sandbox, and say what holds. With none named it tries the local one, and reports on Docker too."""
+    from augments.agent.overrides import choose_sandbox
+    from augments.sandbox.backends.docker.sandbox import DockerSandbox
+    from augments.sandbox.backends.local.sandbox import LocalSandbox
+
+    if role:
+        print((files("augments.sandbox.backends.kubernetes") / "role.yaml").read_text(), end="")
+        return
+    if store:
+        from augments.runner.storage.verify import verify_store
+
+        if file or flags:
+            raise ConfigError("--store tries no sandbox, so it takes no FILE and no sandbox flags")
+        _report(tuple(verify_store()), None, as_json)
+    if file:
+        chosen = load_agent(file, flags, trust).sandbox
+    else:
+        with options.blaming_flags():
+            chosen = choose_sandbox(DockerSandbox() if flags.keys() & {"image", "runtime"} else LocalSandbox(), **flags)
+    checks = interruptible(chosen.health_check).checks
+    if not (file or flags):
+        optional = interruptible(DockerSandbox().health_check).checks
+        checks += tuple(replace(check, name=f"docker: {check.name}", required=False) for check in optional)
+    _report(checks, chosen.type, as_json)
+
+
+def _report(checks: "tuple[Check, ...]", sandbox: str | None, as_json: bool) -> NoReturn:
+    from augments.sandbox.session.health import Health
+
+    health = Health(checks)
+    if as_json:
+        print(json.dumps({"healthy": health.healthy, "sandbox": sandbox, **asdict(health)}))
+    else:
+        width = max(len(check.name) for check in checks) + 2
+        for check in checks:
+            _show(check, width)
+    raise typer.Exit(0 if health.healthy else FAILED)
+
+
+def _show(check: "Check", width: int) -> None:
+    mark, style = ("ok", "green") if check.passed else ("FAIL", "red") if check.required else ("--", "yellow")
+    text = check.message + (f"\nfix: {check.fix.removeprefix('Run: ')}" if check.fix else "")
+    show(f"{mark:<5}{check.name:<{width}}" + text.replace("\n", "\n" + " " * (width + 5)), style)

@@ -1,0 +1,111 @@
+"""The commands that run an agent: run, resume and chat."""
+
+import select
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from augments.cli import options
+from augments.cli.prompts import load_agent, unlock
+from augments.core.errors import ConfigError
+from augments.core.text import decode
+
+if TYPE_CHECKING:
+    from augments.agent.definition import SandboxAgent
+
+
+@options.shared(options.MODEL, options.WORKSPACE, options.SANDBOX)
+def run_command(
+    flags: options.Flags,
+    file: options.File,
+    task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. `-` reads it from stdin.")] = None,
+    trust: options.Trust = False,
+    replay: Annotated[str | None, typer.Option(metavar="RUN", help="Play a run, or a log file, as the model.")] = None,
+    apply: options.Apply = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run an agent in a sandbox, and print its answer and its diff."""
+    from augments.cli.outcome import Work, carry_out
+    from augments.cli.progress import Progress
+    from augments.models.recording import Recording
+    from augments.runner import lifecycle
+
+    def prepare(progress: Progress) -> Work:
+        log = None if replay is None else _log_file(replay)
+        agent = load_agent(file, flags | {"replay": log}, trust)
+        given = Recording(log).task if log and not task else _task(task, agent)
+        return partial(lifecycle.start, agent, given, progress.options())
+
+    raise typer.Exit(carry_out(prepare, apply=apply, as_json=as_json))
+
+
+def _log_file(run: str) -> Path:
+    from augments.runner.storage.log import RunLog
+
+    return Path(run) if run.lower().endswith(".jsonl") else RunLog.find(run).file
+
+
+def _task(task: str | None, agent: "SandboxAgent") -> str:
+    piped = task is None and sys.stdin and not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0.5)[0]
+    if task == "-" or piped:
+        task = decode(sys.stdin.buffer.read(), "replace")
+    if task and task.strip():
+        return task
+    if not agent.instructions.strip():
+        raise ConfigError("there is nothing to do: give a TASK, or put `instructions` in the agent file")
+    return "Carry out your instructions."
+
+
+@options.shared(options.MODEL, options.SANDBOX)
+def resume_command(
+    flags: options.Flags,
+    run: options.Run = None,
+    message: Annotated[
+        str | None, typer.Argument(metavar="MESSAGE", help="More to tell the agent, or a call's id.")
+    ] = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Approve the calls that wait, or one by id.")] = False,
+    for_good: Annotated[bool, typer.Option("--for-good", help="Approve, and allow a host in later runs too.")] = False,
+    deny: Annotated[bool, typer.Option("--deny", help="Refuse them, or one by id.")] = False,
+    apply: options.Apply = False,
+    as_json: options.Json = False,
+) -> None:
+    """Go on with a run that was paused, stopped or cut off, or give a finished one a new message."""
+    from augments.agent.overrides import override
+    from augments.cli.outcome import Work, carry_out
+    from augments.cli.progress import Progress
+    from augments.core.tools import Approval
+    from augments.runner import lifecycle
+    from augments.runner.resume import Answers
+    from augments.runner.storage import agent_record
+    from augments.runner.storage.log import RunLog
+    from augments.runner.storage.saved_run import SavedRun
+
+    approve = approve or for_good
+    if approve and deny:
+        raise ConfigError("give one of --approve and --deny")
+
+    def prepare(progress: Progress) -> Work:
+        log, said = RunLog.find(run), message or None
+        answers: Answers | None = None
+        if approve or deny:
+            answers = answer = Approval.FOR_GOOD if for_good else approve
+            # A mistyped id must not be taken for a yes to all, with the id as a message.
+            if said and (said.startswith("call_") or said in SavedRun.of(log.events()).asked):
+                answers, said = {said: answer}, None
+        with options.blaming_flags():
+            agent = override(agent_record.load(log.folder), **flags)
+        unlock(*(handle.store for handle in agent.credentials))
+        return partial(lifecycle.resume, agent, log, progress.options(), said, answers)
+
+    raise typer.Exit(carry_out(prepare, apply=apply, as_json=as_json))
+
+
+@options.shared(options.MODEL, options.WORKSPACE, options.SANDBOX)
+def chat_command(flags: options.Flags, file: options.File, trust: options.Trust = False) -> None:
+    """Talk with an agent. The conversation is a run like any other."""
+    from augments.cli.chat import Conversation
+
+    Conversation(load_agent(file, flags, trust)).hold()

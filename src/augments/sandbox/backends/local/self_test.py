@@ -1,0 +1,158 @@
+"""Choose a runner by trying it: it must be seen to refuse what it should, and to allow the rest."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from augments.core.errors import SandboxUnavailableError, StateError
+from augments.core.state_dir import state_folder
+from augments.sandbox.backends.local.interpreters import base_python, python_paths
+from augments.sandbox.backends.local.policy import Confinement, SandboxPolicy, in_place, resolve, system_binds
+from augments.sandbox.backends.local.runners import RUNNERS, Confiner, Unconfined, native_runners
+from augments.sandbox.backends.mounts import Bind
+
+_PROBE = """
+import sys, _socket
+folder, port = sys.argv[1:]
+attempts = {
+    "write its workspace": lambda: open(folder + "/workspace/new", "wb"),
+    "read a read-only folder": lambda: open(folder + "/shown/file", "rb"),
+    "write a read-only folder": lambda: open(folder + "/shown/file", "ab"),
+    "read outside": lambda: open(folder + "/secret", "rb"),
+    "reach the host's loopback": lambda: _socket.socket().connect(("127.0.0.1", int(port))),
+}
+for name, attempt in attempts.items():
+    try:
+        attempt()
+        print(name)
+    except OSError:
+        pass
+"""
+_ALLOWED = ["write its workspace", "read a read-only folder"]
+
+_NAMESPACES_FIX = (
+    "To fix it, allow user namespaces: install bubblewrap with its AppArmor profile (Ubuntu 24.04 and later), "
+    "raise the sysctl user.max_user_namespaces, or start this container with --security-opt seccomp=unconfined "
+    "--security-opt apparmor=unconfined --security-opt systempaths=unconfined.\n"
+    "Or accept the weaker Landlock runner by name: `runner: landlock` under `sandbox`, or --runner landlock."
+)
+
+_proven: set[tuple[object, ...]] = set()
+_overlays: dict[tuple[object, ...], bool] = {}
+_one_at_a_time = threading.Lock()
+
+
+def confine(argv: Sequence[str], policy: SandboxPolicy) -> list[str]:
+    """A command line that runs `argv` under the policy, or `SandboxUnavailableError` with the cause and the fix.
+
+    In `danger-full-access` mode it is `argv` itself.
+    """
+    if policy.mode == "danger-full-access":
+        return list(argv)
+    if policy.mode not in ("read-only", "workspace-write"):
+        raise SandboxUnavailableError(f"there is no sandbox mode {policy.mode!r}")
+    return choose(policy.runner).wrap(argv, resolve(policy))
+
+
+def choose(name: str, unconfined: bool = False) -> Confiner:
+    if not native_runners():
+        raise SandboxUnavailableError("the local sandbox runs on Linux and macOS; on Windows, use WSL 2")
+    if unconfined:
+        return Unconfined()
+    if name != "auto" and name not in native_runners():
+        raise SandboxUnavailableError(f"this system has no {name} runner; choose from {', '.join(native_runners())}")
+    failures = {}
+    for candidate in [n for n in native_runners() if n != "landlock"] if name == "auto" else [name]:
+        if (failure := try_runner(RUNNERS[candidate])) is None:
+            return RUNNERS[candidate]
+        failures[candidate] = failure
+    causes = "".join(f"\n  {candidate}: {failure}" for candidate, failure in failures.items())
+    fix = f"\n{_NAMESPACES_FIX}" if "namespaces" in failures else ""
+    fix += "\nInstall or upgrade bubblewrap, or leave the runner unnamed." if name == "bubblewrap" else ""
+    raise SandboxUnavailableError(f"commands cannot be confined here, so nothing was run:{causes}", fix.strip())
+
+
+def _identity(runner: Confiner) -> tuple[object, ...]:
+    return os.geteuid(), *runner.prefix(Confinement((), "/", {}))
+
+
+def try_runner(runner: Confiner) -> str | None:
+    """Why this runner does not work, or None if it does. Success is remembered for the process."""
+    try:
+        with _one_at_a_time:
+            if _identity(runner) not in _proven:
+                _self_test(runner)
+                _proven.add(_identity(runner))
+    except (SandboxUnavailableError, OSError, subprocess.TimeoutExpired) as error:
+        return "the self-test did not finish" if isinstance(error, subprocess.TimeoutExpired) else str(error)
+    return None
+
+
+def try_ahead() -> None:
+    """Start the likeliest runner's self-test on a thread, for a caller that has other things to do first."""
+    for name in native_runners()[:1]:
+        threading.Thread(target=try_runner, args=(RUNNERS[name],)).start()
+
+
+def _run(runner: Confiner, binds: list[Bind], *arguments: str) -> list[str]:
+    binds = [*system_binds(), *map(in_place, python_paths()), *binds]
+    argv = runner.wrap([base_python(), "-I", "-S", "-c", *arguments], Confinement(binds, "/", {}))
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, start_new_session=True)
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit code {done.returncode}"]
+        raise SandboxUnavailableError(lines[-1].removeprefix("augments: "))
+    return done.stdout.decode(errors="replace").splitlines()
+
+
+def _self_test(runner: Confiner) -> None:
+    """An overlay is tried along with the rest, which spares most machines a second self-test."""
+    with tempfile.TemporaryDirectory(prefix="augments-") as name, socket.create_server(("127.0.0.1", 0)) as listener:
+        folder, port = Path(name).resolve(), str(listener.getsockname()[1])
+        for child in ("workspace", "shown"):
+            (folder / child).mkdir()
+        for child in ("shown/file", "secret"):
+            (folder / child).touch()
+        binds = [in_place(folder / "workspace", writable=True), in_place(folder / "shown")]
+        could = _with_overlay(runner, binds, _PROBE, str(folder), port) or _run(
+            runner, binds, _PROBE, str(folder), port
+        )
+    if leaks := [action for action in could if action not in _ALLOWED]:
+        raise SandboxUnavailableError(f"it does not confine: the self-test could {', '.join(leaks)}")
+    if could != _ALLOWED:
+        raise SandboxUnavailableError("the self-test could not use its own workspace")
+
+
+def _overlay_key(runner: Confiner) -> tuple[object, ...]:
+    return *_identity(runner), state_folder("trials").stat().st_dev
+
+
+def _with_overlay(runner: Confiner, binds: list[Bind], program: str, *arguments: str) -> list[str] | None:
+    """Run a program once an overlay has been used, and note whether that worked."""
+    if not runner.remaps:
+        return None
+    with suppress(StateError), tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
+        Path(name, "lower/folder").mkdir(parents=True)
+        rewrite = "import os; os.rmdir('/trial/folder'); os.mkdir('/trial/folder'); open('/trial/new', 'wb')\n"
+        said = None
+        with suppress(SandboxUnavailableError, subprocess.TimeoutExpired):
+            said = _run(
+                runner,
+                [*binds, Bind(f"{name}/lower", "/trial", True, f"{name}/layers/0")],
+                rewrite + program,
+                *arguments,
+            )
+        _overlays[_overlay_key(runner)] = Path(name, "layers/0/upper/new").exists()
+        return said
+    return None
+
+
+def can_overlay(runner: Confiner) -> bool:
+    """It takes Linux 5.11, and a state folder that is not itself on an overlay. Ubuntu also takes bubblewrap 0.11."""
+    if _overlay_key(runner) not in _overlays:
+        _with_overlay(runner, [], "")
+    return _overlays.get(_overlay_key(runner), False)
