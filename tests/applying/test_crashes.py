@@ -176,7 +176,7 @@ def test_an_edit_to_a_file_that_was_not_is_kept_and_the_rest_is_rolled_back(smal
     fill(small.project, edited | {"d/new": "mine\n"})
     with pytest.raises(ApplyError, match="d/new: conflict"):
         small.apply()
-    assert caplog.messages[0].endswith("rolled back, but for d/new, which you have changed since")
+    assert caplog.messages[0].endswith("rolled back, except for d/new, which you have changed since")
     expected = {"d/new": "mine\n", "edit": f"{LINES}more\n", "gone": "gone\n", "merge": edited["merge"]}
     assert contents(small.project) == expected
 
@@ -196,7 +196,7 @@ def test_a_file_that_a_rollback_leaves_is_named(small):
         if operation == "rename" and (small.project / "d/new").exists():
             fill(small.project, {"d/new": "mine\n", "merge": "mine\n"})
 
-    with Disk([small.project], save_meanwhile), pytest.raises(WorkspaceError, match="rolled back, but for d/new"):
+    with Disk([small.project], save_meanwhile), pytest.raises(WorkspaceError, match="rolled back, except for d/new"):
         small.apply()
 
 
@@ -250,7 +250,7 @@ def test_a_receipt_that_cannot_be_written_is_said_and_no_false_conflict_follows(
     with failing("rename"):
         assert "the files are written, but not the receipt" in small.apply().warnings[0]
         fill(small.project, {"edit": "all mine\n"})
-        with pytest.raises(AugmentsError, match="cannot be ended: Permission denied"):
+        with pytest.raises(AugmentsError, match="cannot be recovered: Permission denied"):
             small.apply()
     assert (small.apply().paths, caplog.messages[-1].endswith("finished")) == ((), True)
 

@@ -133,7 +133,9 @@ def test_a_rename_of_case_alone_leaves_one_file_with_the_new_name_and_can_be_und
     files = {"Foo.py": "foo\n", "Bar.py": "1\n2\n3\n4\n", "Src/a": "a\n", "Src/Deep/b": "b\n"}
     changes, folder = folding(files, "mv Foo.py foo.py; mv Bar.py bar.py; echo 5 >> bar.py; mv Src src; touch src/c")
     mine = contents(fill(folder, {"Bar.py": "mine\n2\n3\n4\n", "Src/untracked": "u\n"}))
-    with pytest.raises(ApplyError, match=r"foo\.py: conflict: this file system takes it for your Foo\.py"):
+    with pytest.raises(
+        ApplyError, match=r"foo\.py: conflict: this file system treats it as the same file as your Foo\.py"
+    ):
         changes.apply(["foo.py"], to=folder)
     assert set(changes.apply(to=folder).paths) == {change.path for change in changes}
     renamed = {"foo.py": "foo\n", "bar.py": "mine\n2\n3\n4\n5\n", "src/a": "a\n", "src/Deep/b": "b\n", "src/c": ""}
@@ -149,8 +151,8 @@ def test_two_files_that_would_be_one_are_refused(folding):
     with pytest.raises(ApplyError) as refused:
         changes.apply(to=folder)
     assert refused.value.problems == {
-        "new": "this file system takes it for NEW",
-        "old": "conflict: this file system takes it for your Old",
+        "new": "this file system treats it as the same file as NEW",
+        "old": "conflict: this file system treats it as the same file as your Old",
     }
     assert contents(folder) == {"Old": "old\n"}
 
@@ -158,7 +160,7 @@ def test_two_files_that_would_be_one_are_refused(folding):
 @pytest.mark.parametrize("folding", [stand_in], indirect=True)
 def test_so_it_is_with_two_forms_of_unicode(folding):
     changes, folder = folding({NFD: "x\n"}, f"mv {NFD} {NFC}; mkdir d; echo 1 > d/{NFC}; echo 2 > d/{NFD}")
-    with pytest.raises(ApplyError, match="this file system takes it for d/caf"):
+    with pytest.raises(ApplyError, match="this file system treats it as the same file as d/caf"):
         changes.apply(to=folder)
     assert os.listdir(folder) == [NFD]
     changes.apply([NFC, NFD], to=folder)

@@ -122,7 +122,7 @@ async def test_parallel_runs_lose_nothing():
 
 async def test_a_consolidation_after_the_run_keeps_notes_that_arrive_meanwhile():
     memory = MemoryCapability()
-    with pytest.raises(CapabilityError, match="whose memory"):
+    with pytest.raises(CapabilityError, match="scope is ambiguous"):
         await memory.read_raw_memories()
     await learn("Prefers tabs", memory=memory)
     raw = await memory.read_raw_memories()

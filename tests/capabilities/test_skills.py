@@ -72,11 +72,11 @@ async def test_an_inline_skill_brings_its_files():
 @pytest.mark.parametrize(
     ("text", "description", "warned"),
     [
-        (skill("a", "Use when: x"), "Use when: x", "taken as typed"),
-        (skill("a", "Use when: x,\n  or: y\nlicense: MIT"), "Use when: x, or: y", "taken as typed"),
-        (skill("a", "Use for bug #12 and more"), "Use for bug #12 and more", "taken as typed"),
-        (skill("a", "[beta] does x"), "[beta] does x", "taken as typed"),
-        (skill("a", '"Quoted" start'), '"Quoted" start', "taken as typed"),
+        (skill("a", "Use when: x"), "Use when: x", "read literally"),
+        (skill("a", "Use when: x,\n  or: y\nlicense: MIT"), "Use when: x, or: y", "read literally"),
+        (skill("a", "Use for bug #12 and more"), "Use for bug #12 and more", "read literally"),
+        (skill("a", "[beta] does x"), "[beta] does x", "read literally"),
+        (skill("a", '"Quoted" start'), '"Quoted" start', "read literally"),
         (skill("a", ">-\n  Folded: one\n  two"), "Folded: one two", None),
         (skill("a", "|\n  One\n\n  two"), "One two", None),
         (skill("a", "\n  Plain\n  lines"), "Plain lines", None),

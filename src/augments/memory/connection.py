@@ -1,4 +1,4 @@
-"""The thread on which a provider may block."""
+"""Run a memory provider's blocking calls on a dedicated thread."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Connection:
-    """Runs calls one at a time, in order. One that is cancelled after it began still runs to its end."""
+    """Runs calls one at a time, in order. A call that is cancelled after it has started still completes."""
 
     def __init__(self, connect: Callable[[], Records]) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="augments-memory")

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, Truncation
 
 from augments.core.errors import ConfigError
 
-# Its official builds report to Microsoft, unless they find this when they load.
+# Official onnxruntime builds send telemetry to Microsoft, unless this is set before the import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime  # type: ignore[import-untyped]
 
@@ -35,7 +35,7 @@ class Embedder:
             digest = hashlib.file_digest(file, "sha256")
         digest.update(tokenizer.read_bytes())
         self.key = digest.hexdigest()[:16]
-        """Names the model by its bytes, since a hub name or a folder can come to hold another."""
+        """A hash of the model's files, since the model behind a hub name or a folder can change."""
         self.width = len(self.embed("a"))
 
     def embed(self, text: str) -> Vectors:
@@ -45,8 +45,8 @@ class Embedder:
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         [tokens] = self._session.run(None, {name: feed[name] for name in self._inputs})[0]
         vector: Vectors = np.atleast_2d(tokens).mean(axis=0).astype("<f4")
-        # To an English model all Thai is one unknown token, so any two Thai notes would mean the same.
-        words = read[1:-1]  # without the marks of the start and the end
+        # An English model reads all Thai as one unknown token, so any two Thai notes would look identical.
+        words = read[1:-1]  # without the start and end tokens
         if words.count(self._unknown) * 3 >= len(words) or not (length := np.linalg.norm(vector)):
             return np.zeros_like(vector)
         return vector / length

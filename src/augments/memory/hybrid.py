@@ -35,7 +35,7 @@ class HybridSearch:
         self._reading = _EMBEDDED_AT_ONCE
 
     def catch_up(self) -> bool:
-        """Take in some of the notes that are new, whoever stored them. Say whether that was all."""
+        """Load the next batch of new notes, from any writer. Return True if none are left."""
         asked, size = self._reading, 4 * self._embedder.width
         notes = self._records.embedded(self._scope, self._embedder.key, self._position, asked)
         made: dict[str, bytes] = {}
@@ -50,15 +50,15 @@ class HybridSearch:
             self._vectors += vector
         self._reading = _EMBEDDED_AT_ONCE if made else _READ_AT_ONCE
         if made:
-            # Keeping them only saves time, and a reader may have no right to write.
+            # Stored vectors are only a cache, and this user may not have write access.
             with suppress(StateError):
                 self._records.keep_vectors(self._scope, self._embedder.key, made)
         return taken == len(notes) < asked
 
     def search(self, question: str, terms: Sequence[str], type: MemoryType | None, limit: int) -> list[Hit] | None:
-        """None if a note turns out to be forgotten: catch up, and ask again."""
+        """Return None if a matching note has been deleted. The caller must then `catch_up` and search again."""
         asked = self._embedder.embed(question)
-        # One expression, since the buffer cannot grow while an array looks at it.
+        # One expression, because the buffer cannot be resized while a NumPy array refers to it.
         similarity = np.frombuffer(self._vectors, "<f4").reshape(-1, len(asked)).dot(asked).astype(float)
         scores = np.where(similarity > _UNRELATED, _MEANING * similarity, 0)
         matches = self._records.match(self._scope, terms, type, max(limit, _KEYWORD_HITS))

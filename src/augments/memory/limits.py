@@ -44,7 +44,7 @@ def is_id(id: str) -> bool:
 
 
 def checked_text(text: str, what: str, limit: int) -> str:
-    """The text as every provider can keep it."""
+    """Validate the text, and replace the characters that some provider cannot store."""
     if not isinstance(text, str):
         raise ConfigError(f"{what} must be text, not {type(text).__name__}")
     if len(text) > limit:
@@ -53,7 +53,7 @@ def checked_text(text: str, what: str, limit: int) -> str:
 
 
 def checked_scope(name: str) -> str:
-    # Mending a name, as other text is mended, could make two scopes one.
+    # Replacing characters, as for other text, could give two different scopes the same name.
     if checked_text(name, "the name of a scope", MAX_SCOPE_CHARS) != name or not name.strip():
         raise ConfigError(f"{name!r} cannot name a scope: it is blank, or holds a NUL or a lone surrogate")
     return name
@@ -72,7 +72,7 @@ def checked_limit(limit: int) -> int:
 
 
 def _checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """A copy that equals what a later read will give."""
+    """Return a copy that equals what a later read will return."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping):
@@ -88,7 +88,7 @@ def _checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _room_left(value: object, room: int, depth: int) -> int:
-    """Count a lower bound of the size, and stop once it is too much, so that a huge value is never encoded."""
+    """Subtract a lower bound of the value's size from `room`. Stop below 0, so a huge value is never encoded."""
     if not isinstance(value, dict | list | tuple):
         return room - (len(value) + 1 if isinstance(value, str) else 1)
     if depth > _MAX_METADATA_DEPTH:

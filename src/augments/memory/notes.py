@@ -37,16 +37,16 @@ class Hit(Note):
     """A note that a search has found."""
 
     score: float
-    """Higher is better. It compares the hits of one search, and no others."""
+    """Higher is better. Scores are comparable only within one search."""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """A scope's summary. A scope that has had none has an empty one."""
+    """A scope's summary. It is empty until the first consolidation."""
 
     text: str = ""
     revision: int = 0
-    """It rises at each `consolidate` and `clear`."""
+    """It increases with each `consolidate` and `clear`."""
 
 
 @dataclass(frozen=True)

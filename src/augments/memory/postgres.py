@@ -1,4 +1,4 @@
-"""The store for a team, as it is declared. Importing this does not import the driver."""
+"""The settings of the PostgreSQL store. Importing this module does not import the driver."""
 
 import os
 import re

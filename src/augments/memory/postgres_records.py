@@ -30,7 +30,7 @@ _TABLES = [
     "CREATE TABLE augments_format (version INTEGER NOT NULL)",
     f"INSERT INTO augments_format VALUES ({FORMAT})",
 ]
-# The stemmer gives nothing for its own stop words, which are then kept as they are.
+# The stemmer returns nothing for its own stop words, so those are kept unchanged.
 _STEMS = """ARRAY(
     SELECT coalesce((ts_lexize('pg_catalog.english_stem', term))[1], term) FROM unnest(string_to_array(?, ' ')) term)"""
 # BM25 with FTS5's constants, over one scope. PostgreSQL's own ts_rank does not know which words are rare.
@@ -56,9 +56,9 @@ _MATCH = f"""
 
 
 def _parse(url: str, source: str) -> dict[str, Any]:
-    # A bare @, / or ? in a password makes the rest of it a host or a database, which errors would then quote.
+    # An unescaped @, / or ? in a password makes the rest parse as a host or database, which errors would quote.
     ambiguous = re.match(r"postgres(ql)?://[^@/?]*[@/?].*@", url, re.DOTALL)
-    # So does the parser's own message, and it must not be chained either.
+    # The parser's own error quotes the password too, so it must not be chained.
     with suppress(psycopg.Error, UnicodeError):
         if not ambiguous:
             return conninfo_to_dict(url)
@@ -105,7 +105,7 @@ class PostgresRecords(SqlRecords):
             why = " ".join((error.diag.message_primary or str(error)).split())
         if password := self._settings.get("password"):
             why = why.replace(str(password), "***")
-        # Unchained, since the driver's error holds the connection's settings.
+        # Not chained, because the driver's error contains the connection settings.
         raise StateError(f"cannot use {self.where}: {why}") from None
 
     @contextmanager
@@ -114,7 +114,7 @@ class PostgresRecords(SqlRecords):
             try:
                 self._db.execute(_BEGIN)
             except psycopg.Error:
-                # A run can outlast its connection. Nothing was sent yet, so nothing can happen twice.
+                # The connection may have dropped during a long run. Nothing was sent yet, so a retry is safe.
                 self._db.close()
                 self._db = self._connect()
                 self._db.execute(_BEGIN)
@@ -146,7 +146,7 @@ class PostgresRecords(SqlRecords):
         )
 
     def _unindex(self, number: int, seq: int | None) -> None:
-        """The terms go with their note, by cascade."""
+        """Nothing to do: ON DELETE CASCADE removes a note's terms."""
 
     def _match(self, number: int, terms: Sequence[str], type: MemoryType | None, limit: int) -> list[Row]:
         [(stems,)] = self._run(f"SELECT {_STEMS}", " ".join(terms))

@@ -1,4 +1,4 @@
-"""What a provider does for a store."""
+"""The interface that a memory provider implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,28 +8,28 @@ from augments.memory.notes import Hit, MemoryType, Note, ScopeInfo, Summary
 
 
 class Embedded(NamedTuple):
-    """A note as `Records.embedded` gives it."""
+    """A note as `Records.embedded` returns it."""
 
     position: int
-    """Above 0, and above that of every note that the scope held before this one."""
+    """Positive, and greater than the position of every earlier note in the scope."""
     id: str
     type: MemoryType
     content: str
     vector: bytes | None
-    """What `keep_vectors` was given for it and this model, if anything."""
+    """The vector that `keep_vectors` stored for this note and model, if any."""
 
 
 class Records(ABC):
-    """One connection to the place where notes are kept.
+    """One connection to the storage that holds the notes.
 
     Its methods may block: all are called on the one thread that made it, with checked arguments. Each is
-    atomic, sees only the scope that it is given, and raises `StateError` when the place fails. A scope
+    atomic, sees only the scope that it is given, and raises `StateError` when the storage fails. A scope
     that was never written is an empty one.
     """
 
     @abstractmethod
     def add(self, scope: str, notes: Sequence[Note]) -> None:
-        """Keep the notes, the last being the newest."""
+        """Store the notes. The last one is the newest."""
 
     @abstractmethod
     def get(self, scope: str, ids: Sequence[str]) -> list[Note]:
@@ -41,15 +41,15 @@ class Records(ABC):
 
     @abstractmethod
     def match(self, scope: str, terms: Sequence[str], type: MemoryType | None, limit: int) -> list[Hit]:
-        """Notes with any of the terms, scored above 0. The best comes first, and of equals the newest."""
+        """Return the notes with any of the terms, scored above 0. Best first; among equal scores, newest first."""
 
     @abstractmethod
     def remove(self, scope: str, id: str) -> bool:
-        """Whether there was such a note."""
+        """Delete the note. Return whether it existed."""
 
     @abstractmethod
     def clear(self, scope: str) -> int:
-        """Remove the notes and the summary's text, raise its revision, and say how many notes went."""
+        """Delete the notes and the summary's text, and increase the revision. Return the number of notes deleted."""
 
     @abstractmethod
     def summary(self, scope: str) -> Summary:
@@ -61,7 +61,7 @@ class Records(ABC):
 
     @abstractmethod
     def cover(self, scope: str, text: str, ids: Sequence[str], revision: int) -> None:
-        """Save the summary after `revision`. Raise `StaleSummaryError` if there is one, or if a note is gone."""
+        """Save the summary as `revision` + 1. Raise `StaleSummaryError` if that exists, or if a note is gone."""
 
     @abstractmethod
     def embedded(self, scope: str, model: str, after: int, limit: int) -> list[Embedded]:
@@ -69,7 +69,7 @@ class Records(ABC):
 
     @abstractmethod
     def keep_vectors(self, scope: str, model: str, vectors: Mapping[str, bytes]) -> None:
-        """Keep vectors by the note's id. Skip a note that is gone, or that has one by now."""
+        """Store vectors by note id. Skip a note that is deleted or already has a vector."""
 
     @abstractmethod
     def scopes(self) -> list[ScopeInfo]:
@@ -77,4 +77,4 @@ class Records(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of the connection."""
+        """Close the connection."""

@@ -28,7 +28,7 @@ _ALL = 2**62
 
 
 class Memory:
-    """What `MemoryStore.open` gives. Bad input raises `ConfigError`, and a store that fails `StateError`."""
+    """Returned by `MemoryStore.open`. Bad input raises `ConfigError`, and a store failure raises `StateError`."""
 
     def __init__(self, connection: Connection, scope: str, hybrid: "HybridSearch | None") -> None:
         self._run, self._scope, self._hybrid = connection.run, scope, hybrid
@@ -41,11 +41,11 @@ class Memory:
     async def store(
         self, content: str, *, type: MemoryType = "semantic", metadata: Mapping[str, Any] | None = None
     ) -> Note:
-        """Keep a note of up to 16,000 characters, with JSON as metadata. Once this returns, it outlasts a crash."""
+        """Store a note of up to 16,000 characters, with JSON metadata. Once this returns, the note survives a crash."""
         return (await self.store_many([NewNote(content, type, metadata)]))[0]
 
     async def store_many(self, notes: Iterable[NewNote | str]) -> builtins.list[Note]:
-        """Keep all of up to 10,000 notes, or none."""
+        """Store up to 10,000 notes atomically."""
         given = builtins.list(islice(_several(notes, "notes"), MAX_BULK_NOTES + 1))
         if len(given) > MAX_BULK_NOTES:
             raise ConfigError(f"at most {MAX_BULK_NOTES:,} notes can be stored at once")
@@ -66,7 +66,7 @@ class Memory:
         if not (hybrid := self._hybrid):
             return await self._run(lambda records: records.match(self._scope, terms, type, limit))
         while True:
-            # Many short calls, so that a backlog of notes without vectors holds up no write and no cancellation.
+            # Use many short calls, so that embedding a backlog of notes delays no write or cancellation.
             hits = await self._run(lambda _: hybrid.search(question, terms, type, limit) if hybrid.catch_up() else None)
             if hits is not None:
                 return hits
@@ -82,11 +82,11 @@ class Memory:
         return await self._run(lambda records: records.newest(self._scope, type, most))
 
     async def forget(self, id: str) -> bool:
-        """Whether this scope had the note. What the summary says of it stays."""
+        """Delete a note, and return whether this scope had it. The summary is not changed."""
         return is_id(id) and await self._run(lambda records: records.remove(self._scope, id))
 
     async def clear(self) -> int:
-        """Remove this scope's summary and notes, and say how many notes there were."""
+        """Remove this scope's summary and notes, and return how many notes there were."""
         return await self._run(lambda records: records.clear(self._scope))
 
     async def summary(self) -> Summary:
@@ -106,7 +106,7 @@ class Memory:
         """
         text, ids = checked_text(text, "a summary", MAX_SUMMARY_CHARS), builtins.list(_several(covers, "covers"))
         if not isinstance(revision, int) or isinstance(revision, bool):
-            raise ConfigError(f"revision must be the number that summary() gave, not {revision!r:.100}")
+            raise ConfigError(f"revision must be the number that summary() returned, not {revision!r:.100}")
         if ids and not text.strip():
             raise ConfigError("an empty summary cannot cover any note")
 

@@ -45,7 +45,7 @@ def tables(serial: str, blob: str) -> list[str]:
 
 
 class SqlRecords(Records):
-    """A dialect adds transactions and the keyword index. Statements mark their values with `?`."""
+    """A subclass adds transactions and the keyword index. Statements use `?` as the placeholder."""
 
     where: str
     """How errors name the store."""
@@ -62,21 +62,21 @@ class SqlRecords(Records):
 
     @abstractmethod
     def _claim(self, scope: str) -> int:
-        """The number of a scope, made if need be. Nobody else writes to it until the transaction ends."""
+        """Return the scope's number, creating it if needed. Lock it against writers until the transaction ends."""
 
     @abstractmethod
     def _index(self, number: int, contents: Iterable[tuple[int, str]]) -> None: ...
 
     @abstractmethod
     def _unindex(self, number: int, seq: int | None) -> None:
-        """Take one note out of the keyword index, or else all of the scope."""
+        """Remove one note from the keyword index, or all of the scope's notes if `seq` is None."""
 
     @abstractmethod
     def _match(self, number: int, terms: Sequence[str], type: MemoryType | None, limit: int) -> list[Row]:
         """Rows of `NOTE` and a score."""
 
     def _number(self, scope: str) -> int:
-        """The number of a scope, or 0, which no note has."""
+        """Return the scope's number. An unknown scope is 0, which matches no note."""
         rows = self._run("SELECT number FROM augments_scopes WHERE name = ?", scope)
         return int(rows[0][0]) if rows else 0
 
@@ -84,7 +84,7 @@ class SqlRecords(Records):
         try:
             return row[0], row[1], row[2], json.loads(row[3]), datetime.fromisoformat(row[4])
         except (TypeError, ValueError) as error:
-            raise StateError(f"{self.where}: note {row[0]!r} is damaged ({error}); it can be forgotten") from error
+            raise StateError(f"{self.where}: note {row[0]!r} is damaged ({error}); `forget` deletes it") from error
 
     def _notes(self, scope: str, rest: str, *values: object) -> list[Note]:
         statement = f"SELECT {NOTE} FROM augments_notes n WHERE scope = ? {rest}"

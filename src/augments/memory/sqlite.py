@@ -23,7 +23,7 @@ _APPLICATION_ID = int.from_bytes(b"AugM")
 _TIMEOUT = 60
 """Seconds to wait for another writer."""
 # Closing any descriptor of a file drops the process's locks on it, so no thread may connect to a file
-# while another still holds the descriptor that made it.
+# while another thread still has the descriptor that created it open.
 _CREATING = threading.Lock()
 
 
@@ -54,7 +54,7 @@ class SqliteMemoryStore(MemoryStore):
 
 
 def _prepare(path: Path) -> None:
-    """Make a missing file private from its first moment, and refuse what SQLite would take for an empty one."""
+    """Create a missing file with private permissions. Refuse a truncated file, which SQLite would treat as empty."""
     for folder in reversed(path.parents):
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -67,13 +67,13 @@ def _prepare(path: Path) -> None:
     if not stat.S_ISREG(found.st_mode):
         raise StateError(f"cannot open the memory store {path}: it is not a file")
     if found.st_size == 1 or (found.st_size == 0 and logged):
-        raise _damaged(f"the memory store {path}", "it is cut short")
+        raise _damaged(f"the memory store {path}", "it is truncated")
 
 
 def _damaged(where: str, why: object) -> StateError:
     return StateError(
         f"{where} is damaged ({why}). It was left as it is: restore it from a backup, "
-        "or move it aside with its -wal file to start afresh"
+        "or move it and its -wal file away to start with an empty store"
     )
 
 
@@ -93,7 +93,7 @@ class _SqliteRecords(SqlRecords):
                 raise
 
     def _set_up(self) -> None:
-        # Nothing is written before the file is known to be ours, and whole.
+        # Write nothing until we know that the file is our database and is not damaged.
         with self._transaction():
             blank = self._is_blank()
             if (verdict := self._run("PRAGMA quick_check(1)")[0][0]) != "ok":
@@ -120,7 +120,7 @@ class _SqliteRecords(SqlRecords):
         return False
 
     def _log_ahead(self) -> None:
-        # SQLite's own waiting does not cover two connections that both change the journal mode.
+        # SQLite's busy timeout does not apply when two connections both change the journal mode.
         deadline = time.monotonic() + _TIMEOUT
         while True:
             try:
@@ -159,7 +159,7 @@ class _SqliteRecords(SqlRecords):
         return number
 
     def _make_index(self, number: int) -> None:
-        # BM25 weighs a word by how rare it is in the table, so one table for all would let scopes sway each other.
+        # BM25 weights a word by its rarity in the table. With a shared table, scopes would affect each other's scores.
         self._run(f"CREATE VIRTUAL TABLE augments_terms_{number} USING fts5(terms, tokenize = 'porter ascii')")
 
     def _index(self, number: int, contents: Iterable[tuple[int, str]]) -> None:

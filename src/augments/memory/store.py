@@ -1,4 +1,4 @@
-"""The declaration that every provider shares."""
+"""The base class for the settings of every memory store."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def _write_model(value: bool | str | Path, info: SerializationInfo) -> bool | st
 
 
 class MemoryStore(Spec, ABC):
-    """Where notes are kept. One of your own sets a `Literal` `type`, declares its settings and implements `connect`.
+    """Where notes are kept. A subclass sets a `Literal` `type`, declares its settings and implements `connect`.
 
     The `augments.memory_stores` entry point lets agent files name it.
     """
@@ -55,7 +55,7 @@ class MemoryStore(Spec, ABC):
 
     @abstractmethod
     def connect(self) -> Records:
-        """Reach the store, and set it up if it is new. This may block."""
+        """Connect to the store, and set it up if it is new. This may block."""
 
     @asynccontextmanager
     async def open(self, scope: str = "default") -> AsyncIterator[Memory]:

@@ -1,6 +1,6 @@
-"""Text in any language, cut into the terms that an index holds.
+"""Split text in any language into index terms.
 
-Stores keep these terms, so a change to `note_terms` is a new format, whose upgrade indexes each note
+Stores save these terms, so changing `note_terms` needs a new format version, whose upgrade indexes each note
 again. A term has no space and no ASCII punctuation, so no query language reads it as syntax.
 """
 
@@ -58,7 +58,7 @@ def note_terms(text: str) -> list[str]:
 
 
 def question_terms(question: str) -> list[str]:
-    """Each term once, without the filler unless there is nothing else."""
+    """Return the unique terms, without filler words unless there are no others."""
     terms = list(dict.fromkeys(note_terms(question)))
     return [term for term in terms if term not in _FILLER] or terms
 
@@ -74,7 +74,7 @@ def _cut(text: str) -> Iterator[str]:
         if not piece[1]:
             yield piece[0]
             continue
-        # With no spaces to go by, each pair of letters is a term, and so is a letter that can be a word.
+        # These scripts have no spaces, so each pair of letters is a term, as is a letter that can be a word.
         letters = patterns.letter.findall(piece[1])
         yield from (first + second for first, second in pairwise(letters))
         yield from (letter for letter in letters if len(letters) == 1 or patterns.word_alone.match(letter))

@@ -1,1 +1,1 @@
-"""Read a unified diff or a `*** Begin Patch` envelope, and work out the files it leaves. No I/O."""
+"""Parse a unified diff or a `*** Begin Patch` envelope, and compute the resulting files. No I/O."""

@@ -1,4 +1,4 @@
-"""A file as lines of text, and the way back to the same bytes."""
+"""Decode a file into lines of text, and encode it back to the same bytes."""
 
 import codecs
 import re
@@ -27,7 +27,7 @@ class Document:
     final_newline: bool = True
     encoding: str = "utf-8"
     bom: bool = False
-    western: bool = False  # Latin-1 or the like: its other bytes are held raw
+    western: bool = False  # Latin-1 or similar: non-ASCII bytes are kept as surrogate escapes
 
     def encode(self) -> bytes:
         endings = [ending or self.newline for ending in self.endings]
@@ -43,11 +43,11 @@ class Document:
             raise PatchError(f"the file is {self.encoding}, and the patch adds bytes that are not text.") from None
 
     def show(self, text: str) -> str:
-        """A line of the file as it reads, character for character."""
+        """Return a line as readable text, with the same number of characters."""
         return text.translate(_WESTERN) if self.western else RAW_BYTE.sub("\ufffd", text)
 
     def spell(self, text: str) -> str:
-        """New text, in the file's own encoding."""
+        """Convert new text to the file's own encoding."""
         if not self.western or text.isascii():
             return text
         text = text.translate(_TO_WESTERN)
@@ -60,7 +60,7 @@ class Document:
 
 
 def read_document(content: bytes, cr_is_text: bool = False) -> Document:
-    """Only LF ends a line, as for git. In a file that has none a lone CR does, unless `cr_is_text`."""
+    """As in git, only LF ends a line. If the file has no LF, a lone CR does, unless `cr_is_text` is set."""
     mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
     encoding = _MARKS.get(mark, "utf-8")
     try:

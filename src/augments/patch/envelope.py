@@ -74,6 +74,6 @@ def _hunks(body: list[str]) -> Iterator[Hunk]:
 
 def _hunk(header: Header, body: list[str], at_end: bool) -> Hunk:
     lines = read_lines((line[0], line[1:]) for line in with_signs(body))
-    # In this format, added lines that nothing places go to the end of the file.
+    # In this format, added lines with no context or anchor go to the end of the file.
     appends = header == Header() and all(line.sign == "+" for line in lines)
     return Hunk(header, lines, at_end or appends)

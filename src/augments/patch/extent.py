@@ -7,7 +7,7 @@ from augments.patch.sections import SIGNS, Header, is_empty, without_gap
 
 _FENCES = ("```", "~~~")
 _CHANGE = re.compile(r"[-+]")
-_CHANGE_AMONG_PROSE = re.compile(r"\+|-(?!-+\s*$| \S)")  # neither a rule nor a bullet
+_CHANGE_AMONG_PROSE = re.compile(r"\+|-(?!-+\s*$| \S)")  # not a Markdown rule or bullet
 
 
 def starts_file(lines: list[str], i: int) -> bool:
@@ -32,12 +32,12 @@ def take_body(lines: list[str], start: int, header: Header, from_git: bool) -> t
             raise PatchError(f"line {end} of the patch is half a header. Write both '--- ' and '+++ ' lines.")
         return without_gap(chunk[: _uncounted(chunk, header)]), end
     body = chunk[:counted]
-    # Where empty lines are a hunk's only context, they are no gap.
+    # Keep trailing empty lines if they are the hunk's only context.
     return body if _only_adds(body) else without_gap(body), end
 
 
 def _counted(lines: list[str], start: int, header: Header) -> int | None:
-    """The length of the body, if it can meet the header's counts."""
+    """Return the length of the body according to the header's counts, or None if the lines do not fit them."""
     old, new = header.counts or (-1, -1)
     end = start
     while (old > 0 or new > 0) and end < len(lines) and _is_signed(lines[end]):
@@ -48,9 +48,9 @@ def _counted(lines: list[str], start: int, header: Header) -> int | None:
 
 
 def _swallows_names(span: list[str], from_git: bool) -> bool:
-    """Whether counts that are too high reach over the next file's names, up to its first `@@`.
+    """Whether the counts are too high, so that they include the next file's `---` and `+++` lines.
 
-    A true hunk ends in such lines, just above another hunk, only if git printed it without context.
+    A real hunk ends with such lines, directly above another `@@`, only if git printed it without context.
     """
     if len(span) < 3 or not span[-1].startswith("@@") or not is_name_pair(span, len(span) - 3):
         return False
@@ -68,7 +68,7 @@ def _is_prose(rest: list[str]) -> bool:
 
 
 def _uncounted(chunk: list[str], header: Header) -> int:
-    """The length of the body, by its look. It takes in any later change, so that none is lost unseen."""
+    """Guess the length of the body from its content. Include any later change, so that none is silently lost."""
     end = _next_unsigned(chunk, 0)
     if end == len(chunk):
         return end

@@ -1,4 +1,4 @@
-"""Tell a model why a hunk has no single place, and show it the real lines."""
+"""Explain to the model why a hunk matches nowhere or in several places, and show the file's actual lines."""
 
 import re
 from collections import Counter, defaultdict
@@ -58,7 +58,7 @@ def _difference(wanted: str, real: list[str], at: int) -> str:
 
 
 def _nearest(old: list[str], real: list[str], stated: int) -> int:
-    """The start that most of the hunk's lines point to, or else the one with most words in common."""
+    """Return the start that matches most of the hunk's lines, or else the one with the most words in common."""
     positions = defaultdict(list)
     for i, text in enumerate(real):
         positions["".join(text.split())].append(i)

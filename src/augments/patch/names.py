@@ -30,7 +30,7 @@ def marked_name(text: str) -> str:
 
 
 def git_names(text: str) -> Names | None:
-    """The two names after `diff --git `, if it is clear which space parts them."""
+    """The two names after `diff --git `, if it is clear which space separates them."""
     for old, new in ((_QUOTED, ".+"), ('[^"]+', _QUOTED), ("[^ ]+", "[^ ]+")):
         if pair := re.fullmatch(f"({old}) ({new}) *", text):
             return Names(unquote(pair[1]), unquote(pair[2]))

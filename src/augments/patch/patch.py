@@ -1,4 +1,4 @@
-"""A whole patch: which format it is in, which files it names, and what becomes of each."""
+"""A whole patch: detect its format, list the files that it names, and apply it."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,12 +27,12 @@ class Patch:
         return tuple(dict.fromkeys(p for section in self._sections for names in section.readings for p in names))
 
     def touched(self, existing: Iterable[str]) -> tuple[str, ...]:
-        """Those of `paths` that it reads or changes, given which exist: `a/x` may be a prefix or a folder."""
+        """Return the `paths` that it reads or changes. `existing` decides if `a/` is a prefix or a folder."""
         there, found = set(existing), []
         removed: set[str] = set()
         for section in self._sections:
             names = next((names for names in section.readings if names.source in there), section.readings[0])
-            # What an earlier section deletes can change a later one's reading, so a doubtful one counts whole.
+            # An earlier section can change which path a later one means. If in doubt, include every candidate.
             doubtful = names.source in removed or any(
                 other.source in found for other in section.readings if other != names
             )
@@ -72,7 +72,7 @@ def parse_patch(text: str) -> Patch:
 
 
 def _lines(text: str) -> list[str]:
-    """Undo what happened to the patch as a whole: a BOM, CRLF on every line, an indented code block."""
+    """Remove formatting that affects the whole patch: a BOM, CRLF on every line, or a code block's indent."""
     text = text.removeprefix("\ufeff")
     if text.count("\n") == text.count("\r\n"):
         text = text.replace("\r\n", "\n")
@@ -107,7 +107,7 @@ def _checked(section: Section, spellings: dict[PurePosixPath, str]) -> Section:
 
 
 def _spelling(path: str, spellings: dict[PurePosixPath, str]) -> str:
-    """`x` and `./x` get one spelling, or an edit under one would hide the edit under the other."""
+    """Use one spelling for `x` and `./x`. Otherwise an edit to one would hide an edit to the other."""
     if len(path) > MAX_PATH_CHARS or "\0" in path or path.rpartition("/")[2] in ("", ".", ".."):
         raise PatchError(f"{path[:200]!r} cannot be the path of a file. Name the file itself.")
     return spellings.setdefault(PurePosixPath(path), path)

@@ -1,4 +1,4 @@
-"""Find the one place in a file that each hunk means."""
+"""Find where in a file each hunk applies. The match must be unique."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -69,11 +69,11 @@ class Placer:
     def __init__(self, lines: list[str], budget: Budget) -> None:
         self._lines, self._budget = lines, budget
         self._plain, self._displayed = _Index(lines, comparable, budget), _Index(lines, _as_displayed, budget)
-        self._drift = 0  # how far off the last line number was
+        self._drift = 0  # the error of the previous hunk's line number
         self._cursor = 0  # the line after the start of the last hunk, or after its last removal
 
     def place(self, hunk: Hunk) -> tuple[Hunk, int]:
-        """Return the hunk, less any blank context at its edges that the file lacks, and its start."""
+        """Return the hunk, without any blank context at its edges that the file lacks, and its start."""
         starts = self._candidates(hunk) if hunk.old else self._gaps(hunk)
         if not starts and (bare := _without_blank_edges(hunk)).old:
             hunk, starts = bare, self._candidates(bare)
@@ -118,7 +118,7 @@ class Placer:
         )
 
     def _anchor_lines(self, hunk: Hunk) -> list[int]:
-        """The lines that the last anchor may name, each anchor being sought below the one before."""
+        """Return the lines that the last anchor may refer to. Each anchor is searched for below the previous one."""
         lines: list[int] = []
         for anchor in hunk.header.anchors:
             found = self._plain.holding(anchor)
@@ -139,7 +139,7 @@ class Placer:
         return sorted(below) or starts
 
     def _first_below(self, anchor: int, starts: list[int], lowest: int) -> list[int]:
-        """The first start from `lowest` on, and the second too if the anchor's indented block holds both."""
+        """Return the first start at or after `lowest`, and the second if both are in the anchor's indented block."""
         first = bisect_left(starts, lowest)
         pair = starts[first : first + 2]
         if len(pair) < 2 or pair[0] <= anchor + 1:

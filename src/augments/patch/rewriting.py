@@ -25,7 +25,7 @@ def overwrite(content: bytes, text: str) -> bytes:
         text = text.removeprefix(BOM)
     if document.newline == "\r\n" and "\r" not in text:
         text = text.replace("\n", "\r\n")
-    with suppress(PatchError):  # what Latin-1 cannot hold makes it a UTF-8 file
+    with suppress(PatchError):  # text that Latin-1 cannot encode turns the file into UTF-8
         text = document.spell(text)
     return document.encode_text(text)
 

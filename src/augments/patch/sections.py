@@ -1,4 +1,4 @@
-"""What both formats are read into: sections, one for each file, made of hunks."""
+"""The parsed form of both patch formats: one section for each file, made of hunks."""
 
 import re
 from collections.abc import Iterable
@@ -49,7 +49,7 @@ class Names(NamedTuple):
 @dataclass(frozen=True)
 class Section:
     readings: tuple[Names, ...]  # the likeliest first
-    action: str  # add, delete, update, copy, or rename (git's, which may trade places with another)
+    action: str  # add, delete, update, copy, or rename (git's; two files may swap names)
     hunks: tuple[Hunk, ...] = ()
     executable: bool | None = None
     blobs: tuple[str, str] | None = None  # git's abbreviated ids of the content before and after
@@ -88,7 +88,7 @@ def is_empty(line: str) -> bool:
 
 
 def without_gap(body: list[str]) -> list[str]:
-    """Drop the empty lines that part a hunk from whatever follows it."""
+    """Drop the empty lines that separate a hunk from whatever follows it."""
     end = len(body)
     while end and is_empty(body[end - 1]):
         end -= 1

@@ -22,9 +22,9 @@ class _Splice(NamedTuple):
 
 
 def replay(section: Section, content: bytes) -> bytes | None:
-    """Apply git's own diff of this very content byte for byte, or return None if it is not that.
+    """If this is git's own diff of exactly this content, apply it byte for byte. Otherwise return None.
 
-    Only the blob ids can tell a deliberate LF in a CRLF file, or UTF-8 in a Latin-1 one, from a slip.
+    Only the blob ids can tell a deliberate LF in a CRLF file, or UTF-8 in a Latin-1 one, from a mistake.
     """
     if not section.blobs or not is_blob(content, section.blobs[0]):
         return None
@@ -94,7 +94,7 @@ def _splices(document: Document, hunk: Hunk, start: int, number: int) -> Iterato
 
 
 def _knows_endings(hunk: Hunk, real: list[str]) -> bool:
-    """Whether the hunk shows that its line endings are meant, so that they are written as they are."""
+    """Whether the hunk's line endings look deliberate. If so, they are written unchanged."""
     pairs = [(line.ending, ending) for line, ending in zip(hunk.old, real, strict=True) if line.ending and ending]
     return all(a == b for a, b in pairs) if pairs else any(line.ending == "\r\n" for line in hunk.lines)
 

@@ -1,4 +1,4 @@
-"""Carry out a patch's sections on a set of files, in order, without touching the originals."""
+"""Apply a patch's sections to a set of files, in order, without changing the originals."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ class Tree:
         self._changes: dict[str, FileState | None] = {}
         self._deleted: dict[str, FileState] = {}
         self._budget = Budget()
-        # git lists renames as if they all happened at once, so one may land on a path that a later one frees.
+        # git lists renames as if they were simultaneous, so one may target a path that a later one frees.
         self._leaving: Counter[str] = Counter()
         self._displaced: dict[str, FileState] = {}
 

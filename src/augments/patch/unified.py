@@ -82,7 +82,7 @@ def _take_hunks(draft: _Draft, lines: list[str], i: int) -> int:
     while i < len(lines) and not starts_file(lines, i):
         if lines[i].startswith("@@"):
             header, i = read_header(lines[i]), i + 1
-        else:  # a hunk that lacks its @@ line if it comes right after the names, and else likely prose
+        else:  # directly after the names, this is a hunk with no @@ line; elsewhere it is probably prose
             header = Header(counts=None if draft.marked and lines[i] else (0, 0))
         anchors += header.anchors
         body, i = take_body(lines, i, header, from_git="index" in draft.fields)
@@ -93,7 +93,7 @@ def _take_hunks(draft: _Draft, lines: list[str], i: int) -> int:
 
 
 def _repaired(draft: _Draft) -> Iterator[str]:
-    """The draft with true counts. Its names are left out, as unidiff misreads some that git prints."""
+    """The draft with corrected line counts. Its names are left out, as unidiff misreads some that git prints."""
     yield "diff --git a/file b/file\n"
     for key, value in draft.fields.items():
         if key.endswith("mode") or key == "index":
@@ -138,7 +138,7 @@ def _field_name(text: str, draft: _Draft) -> str:
 
 
 def _executable(draft: _Draft, file: PatchedFile, path: str) -> bool | None:
-    """The new mode, if the patch sets one. unidiff passes over a mode that is not a number."""
+    """The new mode, if the patch sets one. unidiff ignores a mode that is not a number."""
     written = (value.strip() for key, value in draft.fields.items() if key.endswith("mode"))
     for mode in (file.source_mode, file.target_mode, *written):
         if mode and not re.fullmatch("(100|0)?[0-7]{3}", mode):

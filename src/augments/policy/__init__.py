@@ -1,4 +1,4 @@
-"""Who may do what, and secrets. It knows no sandbox, and can be used alone."""
+"""Permissions and secrets. This package does not depend on a sandbox, and can be used alone."""
 
 import lazy_loader as _lazy
 

@@ -35,9 +35,9 @@ class _Grant:
 
 
 class CapabilityBroker:
-    """It denies unless one lease covers the whole intent, and runs no tool. Threads can share it.
+    """Denies an intent unless one lease covers all of it. It runs no tool, and is thread-safe.
 
-    `clock` gives the time in seconds since 1970. An unknown or a repeated id of a lease is a `ConfigError`.
+    `clock` returns the time in seconds since 1970. An unknown or duplicate lease id raises `ConfigError`.
     """
 
     def __init__(self, leases: Iterable[CapabilityLease] = (), *, clock: Callable[[], float] = time.time) -> None:
@@ -48,15 +48,15 @@ class CapabilityBroker:
 
     @property
     def leases(self) -> tuple[CapabilityLease, ...]:
-        """All that were granted, also those that have ended."""
+        """All granted leases, including those that have ended."""
         return tuple(grant.lease for grant in list(self._grants.values()))
 
     def uses(self, id: str) -> int:
-        """How many uses of a lease are spent, by its delegates too."""
+        """Return how many uses of a lease are spent, including those of its delegates."""
         return self._find(id).uses
 
     def grant(self, lease: CapabilityLease) -> CapabilityLease:
-        """Add a lease, whose lifetime starts now, and give it back with its id."""
+        """Add a lease, whose lifetime starts now, and return it with its id."""
         return self._add(lease, None)
 
     def revoke(self, id: str) -> None:
@@ -73,7 +73,7 @@ class CapabilityBroker:
         return Decision(intent, best.reason, best.lease, trace)
 
     def authorize(self, intent: ActionIntent) -> Decision:
-        """Decide, and spend a use of the lease and of those above it."""
+        """Decide, and if allowed, spend one use of the lease and of each lease that it was delegated from."""
         with self._lock:
             if decision := self.check(intent):
                 for height, grant in enumerate(self._find(decision.lease or "").line()):
@@ -81,9 +81,9 @@ class CapabilityBroker:
             return decision
 
     def delegate(self, parent: str, request: CapabilityLease) -> Delegation:
-        """Grant as much of the request as the lease with the id `parent` has.
+        """Grant the part of the request that the lease with the id `parent` covers.
 
-        Its uses also come out of the parent's, and it ends with the parent. One that has ended is a `ConfigError`.
+        Its uses also count against the parent, and it ends with the parent. An ended parent raises `ConfigError`.
         """
         with self._lock:
             above = self._find(parent)
@@ -154,20 +154,20 @@ class CapabilityBroker:
 
 
 class RunBroker(CapabilityBroker):
-    """A run's broker, which outlasts its process and lends to subagents."""
+    """A run's broker. Its state can be saved for a resume, and it delegates to subagents."""
 
     def save(self) -> dict[str, Any]:
         """When each lease ends, whether it was revoked, and the uses that delegates have spent."""
         return {id: [grant.ends, grant.revoked, grant.lent] for id, grant in list(self._grants.items())}
 
     def restore(self, saved: Mapping[str, Any], uses: Mapping[str, int]) -> None:
-        """Go on where another broker with the same leases left off."""
+        """Restore the state that a broker with the same leases saved."""
         for id, grant in self._grants.items():
             ends, grant.revoked, grant.lent = saved.get(id, (grant.ends, False, 0))
             grant.ends, grant.uses = _earliest(ends, grant.ends), uses.get(id, 0) + grant.lent
 
     def for_child(self, holder: str, requests: Sequence[CapabilityLease]) -> "RunBroker":
-        """A broker with nothing but what `holder`'s leases have of these requests."""
+        """Return a broker that has only the parts of these requests that `holder`'s leases cover."""
         child = RunBroker(clock=self._clock)
         child._lock = self._lock
         with self._lock:

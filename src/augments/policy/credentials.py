@@ -28,7 +28,7 @@ class CredentialHandle(Spec):
     hosts: Hosts = Field(min_length=1)
     """Where it may be sent, such as `api.example.com`, `*.example.com` or `example.com:8443`."""
     subject: str = SANDBOX
-    """`sandbox` for commands. For a tool on the host, its capability's id, or `agent`."""
+    """For commands, `read` allows only requests that fetch. For a tool, a word that the tool must pass."""
     intent: str = "any"
     """For commands, `read` keeps it to requests that only fetch. For a tool, a word that the tool must give."""
     store: Annotated[CredentialStore, CREDENTIAL_STORES] = EncryptedFileCredentialStore()
@@ -49,7 +49,7 @@ class CredentialHandle(Spec):
 
 @dataclass(frozen=True)
 class Caller:
-    """Whose tool is running. The gate sets it."""
+    """The subject whose tool is running. The gate sets it."""
 
     subject: str
     redactor: Redactor
@@ -64,8 +64,8 @@ def with_credential(
 ) -> AbstractContextManager[Secret]:
     """The secret, for a `with` block, if the handle is for this subject, intent and `host` or `host:port`.
 
-    In a tool, the subject is that tool's own, and the run masks the secret from then on. An error that
-    leaves the block with the secret in it is replaced by a `CredentialError` without.
+    In a tool, the subject is that tool's own, and the run masks the secret from then on. If an exception that
+    contains the secret leaves the block, it is replaced by a `CredentialError` with the secret masked.
     """
     caller = CALLER.get()
     return lend(handle, host=host, intent=intent, subject=caller.subject if caller else subject)

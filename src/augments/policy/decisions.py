@@ -27,14 +27,14 @@ class ActionIntent:
 
 @dataclass(frozen=True)
 class Step:
-    """What one lease had to say of an intent."""
+    """The result of checking an intent against one lease."""
 
     lease: str | None
     """Its id, or None if the subject has no lease."""
     reason: Reason
     """Why it covers the intent, or does not."""
     detail: str
-    """The same in words."""
+    """The reason as readable text."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Decision:
     reason: Reason
     """`granted`, or why not. `missing` means that the subject has no lease."""
     lease: str | None
-    """The lease that covers it, or came nearest."""
+    """The lease that covers it, or else the closest match."""
     trace: tuple[Step, ...]
     """A step for each of the subject's leases."""
 
@@ -71,4 +71,4 @@ class Delegation:
     lease: CapabilityLease
     """The new lease, with its id."""
     trace: tuple[str, ...]
-    """Each way in which it is less than was asked for."""
+    """Each way in which the lease is narrower than the request."""

@@ -1,4 +1,4 @@
-"""Find what looks like a secret. Each pattern starts at a fixed mark and has a bound, so time is linear."""
+"""Find likely secrets. Each pattern starts at a fixed marker and has a maximum length, so time is linear."""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ _KEY_START, _KEY_END = re.compile(_KEY_EDGE.format("BEGIN")), re.compile(_KEY_ED
 _KEY_LINE = re.compile(r"\\[rn]|([A-Za-z0-9+/]{28,}+=?=?)")
 _KEY_TAIL = re.compile(r"""(?:\\[rn]|[\s:"'+-])(?!\d+[\s:-])([A-Za-z0-9+/]{2,27}+=?=?)(?=\\[rn]|[\r\n"'$ ])""")
 _KEY_GAP = 300
-"""What may stand between two lines of a key, such as a path and a line number."""
+"""The most characters allowed between two lines of a key, such as a path and a line number."""
 
 
 def _is_random(value: str) -> bool:
@@ -53,7 +53,7 @@ def _is_random(value: str) -> bool:
 
 
 def is_secret(name: str, value: str, quoted: bool) -> bool:
-    """Whether a value that is assigned to a sensitive name is a secret, and not code, a path or a stand-in."""
+    """Whether a value that is assigned to a sensitive name is a secret, and not code, a path or a placeholder."""
     is_password = "pass" in name.lower() or "pwd" in name.lower()
     if len(value) < 8 or _PATH.match(value) or (_STAND_IN.match(value) and not (quoted and _is_dollar_word(value))):
         return False
@@ -67,12 +67,12 @@ def is_secret(name: str, value: str, quoted: bool) -> bool:
 
 
 def _is_dollar_word(value: str) -> bool:
-    """It starts as a variable does, but has the mixed letters of a password."""
+    """Whether it starts like a shell variable, but mixes digits and letters like a password."""
     return bool(re.fullmatch(r"\$[A-Za-z0-9]++", value) and len(re.findall(r"\d[A-Za-z]", value)) > 1)
 
 
 def is_sensitive(key: str, value: str) -> bool:
-    """For a value in a mapping."""
+    """Whether this value of a mapping looks like a secret, given its key."""
     if len(value) > 8192 or not _SENSITIVE_KEY.search(key[-20:]):
         return False
     if key.lower().endswith("authorization"):
@@ -81,7 +81,7 @@ def is_sensitive(key: str, value: str) -> bool:
 
 
 def _base64_blocks(text: str) -> list[list[tuple[int, int]]]:
-    """Where its long lines of base64 are, grouped as they follow one another."""
+    """Return the spans of long base64 lines, with consecutive lines grouped."""
     blocks: list[list[tuple[int, int]]] = []
     for start, end in (found.span(1) for found in _KEY_LINE.finditer(text) if found[1]):
         if not blocks or start - blocks[-1][-1][1] > _KEY_GAP or "-----" in text[blocks[-1][-1][1] : start]:
@@ -91,7 +91,7 @@ def _base64_blocks(text: str) -> list[list[tuple[int, int]]]:
 
 
 def _key_lines(text: str) -> Iterator[Span]:
-    """Line by line, so that line numbers hold. One of its two marks must be in view. Only its first line counts."""
+    """Find private keys near a BEGIN or END marker. One span per line keeps line numbers; only the first is counted."""
     if "PRIVATE KEY" not in text:
         return
     for block in _base64_blocks(text):
@@ -106,7 +106,7 @@ def _key_lines(text: str) -> Iterator[Span]:
 
 
 def find(text: str) -> Iterator[Span]:
-    """Where two overlap, the earlier one here has the better name."""
+    """Yield the spans of likely secrets. If two overlap, the one yielded first has the better label."""
     yield from _key_lines(text)
     yield from ((*found.span(), "provider_token") for found in _TOKEN.finditer(text))
     for found in _HEADER.finditer(text):

@@ -2,7 +2,7 @@
 
 The file is JSON: `format`, then `salt`, `nonce` and `sealed` in hex, and `digest`. The key is scrypt of the
 passphrase (N = 2**16, r = 8, p = 2), and `sealed` is AES-256-GCM of a JSON object of names and values. `digest` is
-the SHA-256 of the other three. It protects nothing: it tells damage from a wrong passphrase.
+the SHA-256 of the other three. It adds no security. It only distinguishes a damaged file from a wrong passphrase.
 """
 
 import hashlib

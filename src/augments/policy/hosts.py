@@ -18,7 +18,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 def as_address(host: str) -> Address | None:
-    """An IPv4 address in IPv6 clothing is taken for itself."""
+    """Parse an IP address. An IPv4 address embedded in IPv6 (mapped, NAT64 or 6to4) is returned as IPv4."""
     try:
         address = ip_address(host)
     except ValueError:
@@ -35,12 +35,12 @@ def is_public(address: Address) -> bool:
 
 
 def is_loopback(url: str) -> bool:
-    """Whether a URL is this machine's, so that it needs no TLS and takes no proxy."""
+    """Whether a URL points to this machine, so that it needs no TLS and no proxy."""
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def normal_host(host: str) -> str:
-    """One spelling for each host. Raises `ValueError` for what is neither a name nor an address."""
+    """Return the canonical spelling of a host. Raise `ValueError` if it is neither a name nor an address."""
     if address := as_address(host):
         return str(address)
     name = host.removesuffix(".").encode("idna").decode().lower()
@@ -66,14 +66,14 @@ class HostPattern:
         return same_host and all(each.has_port(ports[0], ports[0] in (80, 443)) for each in (self, other))
 
     def has_host(self, host: str) -> bool:
-        """`host` is as `normal_host` gives it."""
+        """`host` must be a result of `normal_host`."""
         if self.name is None:
             address = as_address(host)
             return bool(address and self.network and address in self.network)
         return self.name in (host, "*") or (self.name.startswith("*.") and host.endswith(self.name[1:]))
 
     def has_port(self, port: int, unsaid: bool) -> bool:
-        """`unsaid` is the answer if it names no port."""
+        """Return `default` if the pattern names no port."""
         return unsaid if self.port is None else self.port == "*" or int(self.port) == port
 
     def matches(self, host: str, port: int) -> bool:

@@ -12,14 +12,14 @@ _Patterns = tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...]
 
 
 class CapabilityLease(Spec):
-    """Leave for a subject to have some effects on some resources."""
+    """Permission for a subject to have certain effects on certain resources."""
 
     id: Annotated[str | None, Safe(), Field(min_length=1)] = None
-    """The broker gives one to a lease that has none."""
+    """The broker assigns one if the lease has none."""
     subject: Annotated[str, Safe(), Field(min_length=1)] = "*"
     """In a run: a capability's id, `agent` for the agent's own tools, or `*` for all."""
     effects: Annotated[tuple[Effect, ...], Safe()]
-    """What it may do. None implies another."""
+    """What it may do. No effect implies another."""
     resources: Annotated[_Patterns, Safe()]
     """Patterns, such as `workspace:file:docs/**`."""
     lifetime: Annotated[float | None, Safe(), Field(gt=0, le=1e10)] = None
@@ -42,7 +42,7 @@ class CapabilityLease(Spec):
 
 
 class Policy(Spec):
-    """What an agent's tools may do, and which calls wait for a yes."""
+    """What an agent's tools may do, and which calls need approval."""
 
     leases: Annotated[tuple[CapabilityLease, ...] | None, Safe()] = None
     """They replace the leases that follow from the agent's capabilities."""

@@ -17,7 +17,7 @@ def _tokens(pattern: str) -> list[str]:
 
 
 def matches(pattern: str, resource: str) -> bool:
-    """It follows every reading at once, so no pattern can make it backtrack."""
+    """Track all possible positions in the pattern at once, so that no pattern can cause backtracking."""
     kind, found, path = resource.partition(":file:")
     resource = kind + found + (path and posixpath.normpath(path))
     tokens = _tokens(pattern)
@@ -42,7 +42,7 @@ def _closure(tokens: list[str], states: set[int]) -> set[int]:
 
 
 def contains(outer: str, inner: str) -> bool:
-    """Whether all that `inner` matches is sure to match `outer`."""
+    """Whether everything that `inner` matches is certain to match `outer`."""
     tokens = _tokens(outer)
     if "*" not in inner:
         return matches(outer, inner)
@@ -53,7 +53,7 @@ def contains(outer: str, inner: str) -> bool:
 
 
 def intersection(asked: tuple[str, ...], held: tuple[str, ...]) -> tuple[list[str], bool]:
-    """Patterns for what both lists match, and whether they match no more than that."""
+    """Return patterns that cover the intersection of both lists, and whether they cover exactly that."""
     found, exact = [], True
     for pattern in asked:
         if any(contains(outer, pattern) for outer in held):

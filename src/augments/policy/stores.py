@@ -36,7 +36,7 @@ class Secret:
 
 
 class CredentialStore(Spec):
-    """Where secrets are kept. One of your own sets a `Literal` `type` and implements `get`.
+    """Where secrets are kept. A subclass sets a `Literal` `type` and implements `get`.
 
     The `augments.credential_stores` entry point lets agent files name it.
     """

@@ -51,7 +51,7 @@ class ReviewContext:
         return CompletedProcess(argv, done.returncode, out, errors)
 
     def file_at(self, path: str) -> PythonFile | None:
-        """The file that a program's output names, if it is under review and got through the preflight."""
+        """Return the file that a program's output names, if it is under review and passed the preflight check."""
         file = self.files.get(normpath(path.removeprefix(f"{self._reading.project.root}/")))
         return file if file and file.tree and not file.problem else None
 

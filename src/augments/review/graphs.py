@@ -1,4 +1,4 @@
-"""Walks over a graph of files. None of them recurses."""
+"""Algorithms on a graph of files. None of them is recursive."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -7,7 +7,7 @@ Graph = Mapping[str, Collection[str]]
 
 
 def reach(graph: Graph, starts: Iterable[str]) -> dict[str, str]:
-    """All that is one step or more from `starts`, each with the node before it on a shortest way."""
+    """Map each node reachable from `starts` in one or more steps to its predecessor on a shortest path."""
     before: dict[str, str] = {}
     for node in (queue := list(starts)):
         for target in sorted(graph.get(node, ())):
@@ -18,7 +18,7 @@ def reach(graph: Graph, starts: Iterable[str]) -> dict[str, str]:
 
 
 def tangles(graph: Graph) -> Iterator[tuple[list[str], list[str]]]:
-    """Each largest group whose members all lead to one another, with a short cycle in it."""
+    """Yield each strongly connected component that has a cycle, together with a short cycle in it."""
     while True:
         try:
             TopologicalSorter({node: sorted(targets) for node, targets in graph.items()}).prepare()

@@ -1,4 +1,4 @@
-"""Tie a project's files to one another: each import to its file, and each file to its test."""
+"""Link a project's files: each import to its file, and each file to its test."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -63,7 +63,7 @@ def _in_package(folder: str, files: Files) -> bool:
 
 
 def pair_tests(files: Files, graph: Graph) -> None:
-    """A file's `test` is named for it, or imports it. One that does both is best, and then the nearest."""
+    """Set each file's `test` to one that is named for it or imports it. Prefer one that does both, then the nearest."""
     named: dict[str, set[str]] = {}
     using: dict[str, set[str]] = {}
     for path, file in files.items():
@@ -76,14 +76,14 @@ def pair_tests(files: Files, graph: Graph) -> None:
             place = PurePosixPath(path)
             stem = (place.parent.name if file.is_package else place.stem).strip("_")
             users, namesakes = using.get(path, set()), named.get(stem, set())
-            # A namesake that imports another file of this name is that file's test.
+            # A test with a matching name that imports another file of the same name belongs to that other file.
             namesakes = {t for t in namesakes if t in users or place.name not in map(basename, graph[t])}
             tests = sorted(users & namesakes or namesakes or users)
             file.test = max(tests, key=lambda test: len({*test.split("/")} & {*place.parts}), default=None)
 
 
 def _origins(found: Import, files: Files) -> Iterator[str]:
-    """The file that an import names, then those that its name was passed on from."""
+    """Yield the file that an import names, then the files that the name was re-exported from."""
     for _ in range(8):
         if not found.target:
             return

@@ -1,4 +1,4 @@
-"""Find the checks in folders, with no wiring."""
+"""Discover the checks in folders. They need no registration."""
 
 import secrets
 import sys
@@ -13,7 +13,7 @@ from augments.review.report import Finding
 
 
 class _Broken(ReviewCheck):
-    """Stands in for a file that did not load, so that it is reported and hides no other."""
+    """Replaces a file that failed to load, so that the error is reported and the other checks still run."""
 
     def __init__(self, file: Path, error: BaseException) -> None:
         self.name, self.description, self._error = file.name, "It does not load.", error

@@ -27,7 +27,7 @@ async def review_project(
 ) -> ReviewReport:
     """Review the project on this machine that holds `path`, and report on what is under `path`.
 
-    `only` and `skip` name checks. `since` is a git ref, and keeps to the files that have changed since HEAD left it.
+    `only` and `skip` name checks. `since` is a git ref: report only on files changed since its merge base with HEAD.
     `checks` is a folder of your own checks. With `trust`, the code that the project's settings name runs too.
     """
     if not os.path.exists(path):
@@ -54,7 +54,7 @@ def _check_folders(context: ReviewContext, top: Path, given: str | os.PathLike[s
 
 
 def select(checks: Mapping[str, ReviewCheck], only: Collection[str], skip: Collection[str]) -> dict[str, ReviewCheck]:
-    """The gate comes first, and is left out only when it is skipped by name."""
+    """The preflight check comes first, and is omitted only if `skip` names it."""
     for name in (*only, *skip):
         if name not in checks:
             raise ConfigError(unknown("check", name, checks))
@@ -106,7 +106,7 @@ async def _attempt(check: ReviewCheck, context: ReviewContext) -> list[Finding] 
 
 
 async def unchanged_since(context: ReviewContext, ref: str) -> set[str]:
-    """The comparison is with the commit where HEAD left `ref`, as in a pull request."""
+    """Compare with the merge base of `ref` and HEAD, as a pull request does."""
 
     async def git(*arguments: str) -> str:
         offline = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}

@@ -76,7 +76,7 @@ class HostProject(Project):
             return file.read(length)
 
     async def run(self, argv: Sequence[str], env: Mapping[str, str]) -> CompletedProcess[bytes]:
-        # A relative folder on the PATH or the PYTHONPATH would be the project's own.
+        # A relative folder in PATH or PYTHONPATH would run code from the project.
         search = os.pathsep.join(filter(os.path.isabs, [*os.get_exec_path(), os.path.dirname(sys.executable)]))
         if (program := shutil.which(argv[0], path=search)) is None:
             raise Skipped(f"{argv[0]} is not installed")
@@ -88,7 +88,7 @@ class HostProject(Project):
 
 
 def top_of(path: Path) -> Path:
-    """The project that holds a path; failing that, the nearest folder that is no package."""
+    """Return the root of the project that contains a path, or else the nearest folder that is not a package."""
     folders = [folder for folder in (path, *path.parents) if folder.is_dir()]
     near = takewhile(lambda folder: folder != Path.home(), folders)  # a home can be a repository of dotfiles
     marked = (folder for folder in near if any(os.path.exists(folder / name) for name in (*MARKERS, ".git")))

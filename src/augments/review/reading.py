@@ -60,7 +60,7 @@ class Reading:
         self.found = dict(sorted(self.found.items()))
 
     async def _list(self, folders: list[str]) -> dict[str, str]:
-        """What these folders hold, but for those that turn out to be an environment, a cache or a build's output."""
+        """List these folders, except those that are a virtual environment, a cache or build output."""
         entries = await self.project.list([folder or "." for folder in folders])
         self._seen.update(entries)
         if len(self._seen) > MAX_ENTRIES:
@@ -108,12 +108,12 @@ class Reading:
 def _patterns(lines: list[str]) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(lines)
-    except (ValueError, re.error):  # git passes over a pattern that it cannot read
+    except (ValueError, re.error):  # git ignores an invalid pattern
         return GitIgnoreSpec([p for line in lines if len(lines) > 1 for p in _patterns([line]).patterns])
 
 
 def _ignored(name: str, lists: dict[str, GitIgnoreSpec]) -> bool:
-    """The deepest list that speaks of it decides."""
+    """The deepest list with a matching pattern decides."""
     folder = name.rstrip("/")
     while folder:
         folder = dirname(folder)

@@ -73,7 +73,7 @@ class ReviewReport:
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Files go by their worst priority, then by the weight of all that they have."""
+    """Sort files by their worst priority, then by the total weight of their findings."""
     files = _grouped(sorted(findings, key=lambda f: (f.priority, -f.confidence, f.line, f.check, f.message))).values()
     ranked = sorted(files, key=lambda g: (g[0].priority, -sum(f.confidence / 4**f.priority for f in g), g[0].path))
     return [finding for group in ranked for finding in group]
@@ -100,7 +100,7 @@ def summary_lines(report: ReviewReport) -> list[str]:
 
 
 def finding_lines(report: ReviewReport) -> Iterator[tuple[str, str]]:
-    """Each line, after the file that it is about. A rule that repeats in a file is folded."""
+    """Yield (file, line of text) pairs. Repeats of a rule in one file are summarised."""
     for path, findings in report.by_file().items():
         kinds: dict[object, list[Finding]] = {}
         for finding in findings:

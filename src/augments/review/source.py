@@ -31,7 +31,7 @@ class Import:
     """What follows `as`."""
     line: int
     when: When
-    """`guarded` is in a `try` or an `if`, and `later` in a function or under `__name__ == "__main__"`."""
+    """`guarded` means in a `try` or an `if`. `later` means in a function or under `__name__ == "__main__"`."""
     target: str | None = None
     """The project's file that it leads to."""
 
@@ -55,7 +55,7 @@ class PythonFile:
     names: dict[str, ast.AST] = field(default_factory=dict, repr=False)
     """What it binds at the top level."""
     declared: list[str] | None = None
-    """Its `__all__`, if that is plain to read."""
+    """Its `__all__`, if that is a literal list or tuple."""
     test: str | None = None
     """The path of its test, if it has one."""
 
@@ -113,7 +113,7 @@ def _with_lf(text: str) -> str:
 
 
 def _as_python_reads(data: bytes) -> str:
-    """By its coding line, if it has one."""
+    """Decode the file with its encoding declaration, if it has one."""
     lines = io.BytesIO(data if b"\n" in data else data.replace(b"\r", b"\n"))
     encoding, _ = tokenize.detect_encoding(lines.readline)
     return _with_lf(data.decode(encoding))
@@ -158,7 +158,7 @@ def _declared(tree: ast.Module) -> list[str] | None:
 
 
 def _walk(tree: ast.Module) -> Iterator[tuple[ast.AST, When, bool]]:
-    """Each node in order, when it runs, and whether it is in the module's scope. No depth is too much for it."""
+    """Yield each node in order, when it runs, and whether it is at module scope. This does not recurse."""
     stack: list[tuple[ast.AST, When, bool]] = [(tree, "always", True)]
     while stack:
         yield (current := stack.pop())

@@ -1,4 +1,4 @@
-"""Files that are too long to hold in mind."""
+"""Files that are too long to read easily."""
 
 from collections.abc import Iterator
 

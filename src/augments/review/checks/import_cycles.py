@@ -20,7 +20,7 @@ class ImportCycles(ReviewCheck):
         for group, cycle in tangles({path: {i.target for i in found if i.target} for path, found in eager.items()}):
             ring = [*cycle, cycle[0]]
             steps = [[i for i in eager[path] if i.target == ring[at + 1]] for at, path in enumerate(cycle)]
-            # A name must exist by the time it is taken. A package that loads its own parts settles the order.
+            # `from m import name` fails unless the name exists already. A package's __init__ fixes the load order.
             fragile = all(any(i.name and i.when == "always" for i in step) for step in steps)
             ordered = any(context.files[path].is_package for path in cycle)
             yield Finding(

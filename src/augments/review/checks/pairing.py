@@ -23,7 +23,7 @@ class Pairing(ReviewCheck):
             return
         tested = [*tests, *(path for path, file in context.files.items() if file.test)]
         loaded = reach(context.graph, tested)
-        # That a package lists a module is no sign that anything calls it.
+        # Being imported by a package's __init__ does not show that anything calls a module.
         used = reach({path: to for path, to in context.graph.items() if not context.files[path].is_package}, tested)
         for file in alone:
             whole = partial(Finding, path=file.path, end_line=file.line_count)

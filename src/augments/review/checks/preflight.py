@@ -1,4 +1,4 @@
-"""The first gate. A file that it stops is kept from the delegates, which would report it again or give up."""
+"""The first check. Files that fail it are not passed to the delegates, which would report them again or stop."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Names that a module passes on from another."""
+"""Names that a module re-exports from another."""
 
 import ast
 import re
@@ -50,7 +50,7 @@ def _review(file: PythonFile, tree: ast.Module, context: ReviewContext) -> Itera
 
 
 def _lacks(file: PythonFile, name: str, context: ReviewContext) -> bool:
-    """Only where that is plain to see. A package's name may also be a folder, or a compiled or generated module."""
+    """True only if the name is clearly missing. In a package it may be a folder, or a compiled or generated module."""
     if not file.tree or name.startswith("__") or {name, "*", "__getattr__"} & file.names.keys():
         return False
     inner = file.path.rpartition("__init__")[0] + name

@@ -1,1 +1,1 @@
-"""Checks that ask another program. Each `ReviewCheck` in a file here is run."""
+"""Checks that call an external program. Each `ReviewCheck` in a file here is run."""

@@ -18,7 +18,7 @@ class Deptry(ReviewCheck):
     async def run(self, context: ReviewContext) -> list[Finding]:
         output = await _ask(context)
         rows = _ROW.findall(output)
-        # It guesses the module of a package that is not installed. A wrong guess looks both unused and undeclared.
+        # deptry guesses the module of an uninstalled package. A wrong guess is reported as unused and as undeclared.
         guessed = set(re.findall(r"module name of package '(.+?)'", output))
         misled = any(rule == "DEP002" and name in guessed for _, _, rule, _, name in rows)
         findings: dict[tuple[str, str], Finding] = {}
@@ -61,7 +61,7 @@ def _is_needed(context: ReviewContext, path: str, module: str) -> bool:
 
 
 def _is_required(context: ReviewContext, package: str) -> bool:
-    """An extra may be there for a program, or for a user's own code."""
+    """Whether the package is in no extra. An extra may provide a program, or be meant for a user's own code."""
     extras = str(table(context.pyproject, "project", "optional-dependencies"))
     return not re.search(rf"'{re.escape(package)}(?![\w.-])", extras)
 

@@ -1,4 +1,4 @@
-"""Type errors. mypy's settings can name code to run and files to write, so a stranger's are looked at first."""
+"""Type errors. mypy's settings can run code and write files, so those of an untrusted project are checked first."""
 
 import json
 import re
@@ -58,14 +58,14 @@ async def _ask(context: ReviewContext, config: str, targets: list[str]) -> list[
 
 
 def _priority(code: str, configured: bool) -> int:
-    """Some errors tell of missing annotations or packages. And a project that never ran mypy has many harmless ones."""
+    """Some errors only mean missing annotations or packages. A project that never ran mypy has many harmless ones."""
     if code.startswith(("no-untyped", "no-any", "untyped", "unused", "var-annotated", "type-arg", "redundant")):
         return 3
     return 1 if configured else 2 if code in _CRASHES else 3
 
 
 def _modules(context: ReviewContext) -> list[str]:
-    """One file for each module's name, since mypy gives up at a second. A stub sorts last, and so wins."""
+    """Return one file for each module name, since mypy stops on a duplicate. A stub sorts last, so it is chosen."""
     paths = [path for path, file in context.files.items() if file.role == "source" and context.file_at(path)]
     named = {context.module(path): f"./{path}" for path in paths}
     if not (targets := [path for name, path in named.items() if all(map(str.isidentifier, name.split(".")))]):
@@ -84,7 +84,7 @@ def _usable_settings(context: ReviewContext) -> tuple[str, dict[str, Any]]:
 
 
 def _settings(context: ReviewContext) -> tuple[str, dict[str, Any]]:
-    """The file that mypy would choose, and its global section, which alone can name code."""
+    """Return the file that mypy would choose, and its global section. Only that section can name code to run."""
     for name in ("mypy.ini", ".mypy.ini", "pyproject.toml", "setup.cfg"):
         if name == "pyproject.toml":
             if "mypy" in table(context.pyproject, "tool"):

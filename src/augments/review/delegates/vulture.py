@@ -1,4 +1,4 @@
-"""Unused code. Much that vulture cannot see used is used all the same: by a framework, a base class or a caller."""
+"""Unused code. vulture cannot see uses by a framework, a base class or an outside caller, so its list is filtered."""
 
 import ast
 import re

@@ -22,7 +22,7 @@ class ApiTool(Tool[Any], Generic[Api]):
     verb: str
     """What follows the capability's id in the tool's name."""
     touches: str
-    """Its resource, with any arguments in braces."""
+    """The resource that it touches. `{name}` is replaced by the argument of that name."""
     effect = Effect.READ
 
     def __init__(self, api: Api) -> None:

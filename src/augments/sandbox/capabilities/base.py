@@ -50,7 +50,7 @@ class CapabilityContext:
 class SandboxCapability(Spec):
     """Something that an agent can do. A subclass sets `type: Literal["name"] = "name"`.
 
-    Fields are its settings. Live state goes in private attributes, since each run binds its own clone.
+    Fields are its settings. Keep runtime state in private attributes, since each run binds its own clone.
     """
 
     type: Annotated[str, Safe()]
@@ -74,11 +74,11 @@ class SandboxCapability(Spec):
         return set()
 
     def effects(self) -> set[Effect]:
-        """What its tools can do. An openai-agents tool, which cannot say, counts as the strongest of these."""
+        """The effects of its tools. An openai-agents tool declares none, so it gets the strongest of these."""
         return {Effect.EXTERNAL}
 
     def resources(self) -> Sequence[str]:
-        """Patterns of what its tools touch. With `effects`, this is the lease that it is launched with."""
+        """Patterns of the resources that its tools touch. With `effects`, they form its default lease."""
         return ("*",)
 
     def known_tools(self) -> Sequence[str]:
@@ -89,7 +89,7 @@ class SandboxCapability(Spec):
         """Keys for its row of the catalog, as far as they are known without a sandbox."""
         try:
             hooks = [{"at": hook.at, "scope": hook.scope} for hook in self.hooks()]
-        except CapabilityError:  # it has them only once bound
+        except CapabilityError:  # its hooks exist only after it is bound
             hooks = []
         return {"tools": list(self.known_tools()), "hooks": hooks}
 
@@ -104,19 +104,19 @@ class SandboxCapability(Spec):
         """Called in reverse order while the sandbox is still open, also if `initialize` failed."""
 
     async def save_state(self) -> JsonValue:
-        """What a resumed run should get back. It is asked after each tool call and turn, and is stored unredacted."""
+        """Return the state to restore on resume. Called after each tool call and turn. It is stored unredacted."""
         return None
 
     async def restore_state(self, state: Any) -> None:
         """Called after `initialize`, in a resumed run, with the last state that was not None."""
 
     def tools(self) -> Sequence[Any]:
-        """Asked on every turn. Each is a `Tool`, or an openai-agents `FunctionTool`."""
+        """Called on every turn. Each is a `Tool`, or an openai-agents `FunctionTool`."""
         _ = self.context
         return []
 
     async def instructions(self, manifest: Manifest) -> str | None:
-        """A part of the prompt, asked on every turn. Keep it the same for as long as it is true."""
+        """Return a part of the prompt. Called on every turn. Change the text only when it is no longer true."""
         return None
 
     def hooks(self) -> Sequence[Hook]:
@@ -138,7 +138,7 @@ class SandboxCapability(Spec):
         if self._context is None:
             raise CapabilityError(
                 f"the capability {self.id!r} is not bound to a sandbox session and its user yet; "
-                "use the clone that `async with Runner.bind(agent) as bound` gives"
+                "use the clone that `async with Runner.bind(agent) as bound` returns"
             )
         return self._context
 
@@ -155,7 +155,7 @@ def bind_capability(capability: SandboxCapability, session: SandboxSession, serv
 
 
 def _once_bound(tools: Callable[..., Any]) -> Any:
-    """Make an author's `tools` refuse clearly while the capability is unbound."""
+    """Wrap a subclass's `tools` so that it raises a clear error while the capability is unbound."""
 
     @wraps(tools)
     def checked(self: SandboxCapability) -> Any:
@@ -166,5 +166,5 @@ def _once_bound(tools: Callable[..., Any]) -> Any:
 
 
 def plain_name(text: str) -> str:
-    """The text in the letters that every provider takes in a tool's name. It may have up to 64 of them."""
+    """Replace the characters that some provider rejects in a tool name. A name may have up to 64 characters."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)

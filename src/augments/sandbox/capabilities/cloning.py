@@ -1,4 +1,4 @@
-"""Copy a capability so that no two runs share anything that they could wait on or fill."""
+"""Copy a capability so that no two runs share a lock, a queue or a mutable container."""
 
 import asyncio
 import copy
@@ -47,7 +47,7 @@ def fresh_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
 
 
 def _mappings_of(value: Any) -> list[dict[Any, Any]]:
-    """Where it keeps what it holds by key or by name."""
+    """Return the dicts that hold the value's items or attributes."""
     if isinstance(value, dict):
         return [value]
     if isinstance(value, list | deque | set | bytearray):
@@ -56,7 +56,7 @@ def _mappings_of(value: Any) -> list[dict[Any, Any]]:
 
 
 def _is_state(value: Any) -> bool:
-    """A dataclass of the author's own. Frozen ones, and tools and agents of openai-agents, are definitions."""
+    """Whether this is a mutable dataclass to copy. Frozen ones, and openai-agents' tools and agents, are shared."""
     if not dataclasses.is_dataclass(value) or isinstance(value, type) or not hasattr(value, "__dict__"):
         return False
     frozen = value.__dataclass_params__.frozen  # type: ignore[attr-defined]

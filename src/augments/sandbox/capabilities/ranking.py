@@ -1,4 +1,4 @@
-"""Find, among more tools or skills than a prompt can hold, those that fit a task."""
+"""Rank tools or skills by relevance to a task, for when there are too many for the prompt."""
 
 from collections.abc import Mapping
 

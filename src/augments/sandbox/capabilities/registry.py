@@ -42,5 +42,5 @@ class Capabilities:
 
     @staticmethod
     def default() -> list[SandboxCapability]:
-        """Compaction alone. Anything that can act is opted into."""
+        """Compaction only. Capabilities that can act must be added explicitly."""
         return [CompactionCapability()]

@@ -14,7 +14,7 @@ from augments.core.tasks import to_thread
 
 PageNumber = Annotated[int, Field(ge=1)]
 MAX_IMAGE = 3_750_000
-"""Bytes. In base64 that is 5 MB, the least that a large provider takes."""
+"""Bytes. In base64 that is 5 MB, the lowest limit among the large providers."""
 SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -24,7 +24,7 @@ SIGNATURES = {
 
 
 def page_size(services: RunServices) -> int:
-    """The characters that the gate lets through whole, less room to say how to get the next page."""
+    """The gate's limit on a result, in characters, minus room for the hint about the next page."""
     return max(min(services.max_result - 800, 20_000), 200)
 
 
@@ -34,7 +34,7 @@ def page_rows(services: RunServices, width: int) -> int:
 
 
 def lines_that_fit(lines: Iterable[str], room: int, separator: str = "\n") -> int:
-    """How many of them, from the first on."""
+    """Return how many of the first lines fit in `room` characters."""
     return bisect_right(list(accumulate(len(line) + len(separator) for line in lines)), room)
 
 

@@ -1,4 +1,4 @@
-"""The capability that `sandbox_tools()` gives."""
+"""The capability that `sandbox_tools()` returns."""
 
 from collections.abc import Sequence
 from typing import Literal

@@ -30,7 +30,7 @@ def capability(
 ) -> CustomCapability:
     """A capability with no subclass. Its tools may close over your own clients, which are never copied or closed.
 
-    `effects` is the most that its tools may do, those that hooks add included. The default is what `tools` declare.
+    `effects` limits what its tools may do, including tools that hooks add. It defaults to what `tools` declare.
     """
     parts = {"instructions": instructions, "tools": tools, "hooks": hooks, "effects": effects}
     return CustomCapability.model_validate({"id": id, **parts})

@@ -1,4 +1,4 @@
-"""Tell build outputs from the other files that git ignores, which may be private."""
+"""Distinguish build outputs from the other files that git ignores, which may be private."""
 
 import os
 import re
@@ -10,7 +10,7 @@ BUILD_MARKS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 VERSION_PINS = {"Cargo.lock", "uv.lock", ".tool-versions", ".nvmrc"}
 VERSION_PINS |= {f".{tool}-version" for tool in ("python", "node", "ruby", "java")}
-"""They come in though they are ignored. Without them, versions would be chosen, and built, anew."""
+"""These are copied even if git ignores them. Otherwise tools would choose and build versions again."""
 _SOURCE_MARKS = ("CMakeLists.txt", "meson.build", "Cargo.toml", ".git")
 _USUAL_FOLDERS = re.compile(r"[._]?(build|objs?|out|bin|libs?|deps)")
 _COMPILED = re.compile(r".+\.(o|a|d|lo|la|Po|Plo|dylib|so(\.\d+)*)")
@@ -19,7 +19,7 @@ _EXECUTABLE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 def is_build_folder(names: Container[str]) -> bool:
-    """Whether a folder with these names in it holds only what a build made. An in-source build's does not."""
+    """Whether a folder with these names holds only build output. False for an in-source build."""
     return any(mark in names for mark in BUILD_MARKS) and not any(mark in names for mark in _SOURCE_MARKS)
 
 

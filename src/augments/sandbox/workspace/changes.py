@@ -20,7 +20,7 @@ from augments.sandbox.workspace.paths import in_git, within
 from augments.sandbox.workspace.store import Node, Store
 
 IGNORED = "git ignores it"
-"""How the reason starts for such a skipped path. Runs have it stored."""
+"""The start of the reason for a skipped path that git ignores. Saved runs contain this text, so do not change it."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def _as_git_sees(node: Node | None) -> tuple[str, str] | None:
 
 
 def rebase(change: Change, original: Node | None) -> Change | None:
-    """A change to a file that setup had touched, as one to the file that the user has.
+    """Turn a change to a file that setup modified into a change to the user's original file.
 
-    What setup did is left out where the two edits can be told apart.
+    Setup's own edit is removed, unless it conflicts with the agent's.
     """
     after, store = change.after, Store()
     versions = [node for node in (change.before, original, after) if node and node.kind == "file"]
@@ -118,14 +118,14 @@ class Changes:
         """Write the changes, or those under `paths`, to where each file came from, or else under `to`.
 
         It is all or nothing: `ApplyError` names each conflict, and then nothing was written. With `merge`, a conflict
-        is written between markers. A later apply brings only what came since this one, unless it is `again`.
+        is written between markers. A later apply writes only what has changed since this one, unless `again` is set.
         """
         return apply_hunks(self, None, paths, to=to, merge=merge, dry_run=dry_run, again=again)
 
     def undo(self, *, merge: bool = False, dry_run: bool = False) -> Applied:
-        """Take back the last apply, and keep what the user has changed since. A second undo takes back the first.
+        """Reverse the last apply, and keep what the user has changed since. A second undo reverses the first.
 
-        A file whose edits since conflict with the undo is left as it is or, with `merge`, gets conflict markers.
+        A file whose later edits conflict with the undo is left as it is or, with `merge`, gets conflict markers.
         """
         return operations.undo(self._receipts, lambda: self._destination, merge, dry_run)
 

@@ -63,13 +63,13 @@ class Checkout:
         self.excludes = small_file(excludes.resolve()) + b"\n" + small_file(self._inside(git.common, "info/exclude"))
         self.hooks_path = dict(personal + self._own).get("core.hookspath")
         self.index_time = time.time_ns()
-        """Git takes a file that is older than the index, and has the time that it lists, for unchanged."""
+        """Git assumes that a file is unchanged if it is older than the index and has the time that the index lists."""
         self._prepare_draft()
         self.tracked = self._index("ls-files", "-z")
 
     @staticmethod
     def _inside(folder: Path, name: str) -> Path:
-        """A path in the repository, or one that is not there if links lead out of it."""
+        """Return a path in the repository. If links lead outside it, return a path that does not exist."""
         real = Path(os.path.realpath(folder / name))
         return real if real.is_relative_to(folder) else Path(os.devnull, "absent")
 
@@ -103,7 +103,7 @@ class Checkout:
         return self._git(*arguments, stdin=stdin, GIT_OBJECT_DIRECTORY=str(self.git.object_folders()[0]))
 
     def _spare(self, paths: list[str]) -> None:
-        """Make git leave these files alone. It cannot do so for one that has a merge conflict."""
+        """Mark these files skip-worktree. Git cannot do that for a file that has a merge conflict."""
         try:
             self._index("update-index", "--skip-worktree", "-z", "--stdin", paths=paths)
         except WorkspaceError:
@@ -148,7 +148,7 @@ class Checkout:
                     yield from (found for found in _files(folder, name) if not found[0].endswith(".lock"))
 
     def history(self, read: Callable[[str], T | None]) -> dict[str, T]:
-        """Its refs and objects, whole even if git is at work on them. `read` gives None for a file that has gone.
+        """Read its refs and objects consistently, even while git changes them. `read` returns None for a missing file.
 
         Refs come first, since git writes an object before a ref to it. It also writes a pack before it removes what
         that replaces, so an object that one pass misses is found by the next.

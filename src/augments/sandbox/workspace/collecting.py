@@ -66,7 +66,7 @@ def _collect(manifest: Manifest, stop: threading.Event) -> Inventory:
 
 @dataclass
 class _Source:
-    """A folder that is being walked, and which of its ignored paths come all the same."""
+    """A folder that is being walked, and which of its ignored paths are copied anyway."""
 
     top: Path
     at: str
@@ -182,7 +182,7 @@ class _Collector:
             raise WorkspaceError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for one file; {advice}")
         if self._bytes > MAX_TOTAL_BYTES or len(self._result.tree) + self._objects > MAX_FILES:
             limits = f"{MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 30} GiB"
-            raise WorkspaceError(f"the workspace passes its limit of {limits} at {path}; {advice}")
+            raise WorkspaceError(f"the workspace exceeds its limit of {limits} at {path}; {advice}")
 
     def _add_clone(self, path: str, entry: GitRepo) -> None:
         folder = Path(tempfile.mkdtemp(dir=self._scratch)).resolve()
@@ -254,7 +254,7 @@ class _Collector:
                     raise
 
     def _add_child(self, source: _Source, path: str, child: os.DirEntry[str]) -> bool:
-        """Give whether it is a folder to walk."""
+        """Add one directory entry. Return whether it is a folder to walk."""
         result, is_dir = self._result, child.is_dir(follow_symlinks=False)
         if child.is_symlink():
             self._follow(source, path, child)
@@ -287,14 +287,14 @@ class _Collector:
                 self._result.builds[inner] = Path(output)
 
     def _without_settings(self, source: _Source, at: str, children: _Children) -> _Children:
-        """The names with a dot in a user's home hold their keys and tokens."""
+        """Drop the dotfiles of a user's home, which hold keys and tokens, unless they are tracked or included."""
 
         def is_asked_for(path: str, is_dir: bool) -> bool:
             return path in source.tracked or source.include.match(within(path, source.at) or path, is_dir)
 
         kept = {n: c for n, c in children.items() if not n.startswith(".") or is_asked_for(join(at, n), c.is_dir())}
         if len(kept) < len(children):
-            notice = f"{self._home} is your home, so its names with a leading dot stay out, unless `include` lists them"
+            notice = f"{self._home} is your home, so its dotfiles are not copied, unless `include` lists them"
             self._result.notices.append(notice)
         return kept
 
@@ -333,7 +333,7 @@ class _Collector:
             source.tracked.update([path, *parents(path)])
 
     def _add_repository(self, source: _Source, at: str, folder: Path) -> None:
-        """Give the copy a whole repository of its own, be it a clone, a worktree or a submodule."""
+        """Give the copy a complete repository of its own, whether the source is a clone, a worktree or a submodule."""
         result, git = self._result, GitDir.of(folder)
         if git and folder != source.top and not git.belongs_to(source.top):
             result.notices.append(f"{folder} comes without its history, which is kept outside {source.top}")
@@ -361,7 +361,7 @@ class _Collector:
                     self._count(join(at, f".git/{name}"), os.stat(file).st_size)
 
     def _inherit_rules(self, source: _Source) -> None:
-        """A folder inside a checkout follows that checkout's ignore rules, unless they ignore it whole."""
+        """A folder inside a checkout follows that checkout's ignore rules, unless they ignore the folder itself."""
         git = next(filter(None, map(GitDir.of, source.top.parents)), None)
         if git is None or not (checkout := self._open(git)):
             return

@@ -1,4 +1,4 @@
-"""Check a bundle of a sandbox's commits, and take them to a repository of the user's or to a server.
+"""Validate a bundle of a sandbox's commits, and add them to a user's repository or push them to a server.
 
 The check runs in a scratch repository that holds the history as it was copied in, which no sandbox could write.
 """
@@ -85,7 +85,7 @@ async def copied_tips(original: Tree, path: str) -> list[str]:
 async def stored_bundle(original: Tree, current: Tree, path: str) -> Bundle | None:
     """The new commits in a stored workspace: HEAD's or, if it has none, those of the branch with the newest.
 
-    Of the sandbox's repository git gets objects and refs alone, and what it makes of them still has to be `checked`.
+    Git reads only the objects and refs of the sandbox's repository. The result must still pass `checked`.
     """
     known = "".join(f"^{tip}\n" for tip in await copied_tips(original, path)).encode()
     async with _scratch(current, path) as folder:
@@ -131,12 +131,12 @@ class Commits:
             return f"[no diff can be shown: {error}]"
 
     async def unpushed(self) -> int:
-        """How many of the user's own commits lie beneath them, and are on no remote branch that was known."""
+        """Count the user's own commits that these build on, and that are on no known remote branch."""
         count = await run_git(self.folder, "rev-list", "--count", self.bundle.commit, "--not", "--remotes")
         return int(count) - len(self.titles)
 
     async def lacking(self, changes: Changes) -> list[str]:
-        """The changed files that the last commit does not have as they are."""
+        """Return the changed files whose content differs from the last commit."""
         entries = (await run_git(self.folder, "ls-tree", "-r", "-z", self.bundle.commit)).split("\0")[:-1]
         blobs = {join(self.bundle.path, entry.partition("\t")[2]): entry.split(None, 3)[2] for entry in entries}
 
@@ -148,7 +148,7 @@ class Commits:
         return [change.path for change in changes if not committed(change.path, change.after)]
 
     async def push(self, url: str, branch: str, authorization: str, direct: bool) -> None:
-        """It is never forced, and follows no redirect. `direct` goes past any proxy."""
+        """Never forces, and follows no redirect. `direct` bypasses any proxy."""
         settings = {"http.extraHeader": f"Authorization: {authorization}", "http.followRedirects": "false"}
         settings |= {f"protocol.{url.partition(':')[0]}.allow": "always"} | ({"http.proxy": ""} if direct else {})
         settings |= {"http.sslCAInfo": file} if (file := os.environ.get("SSL_CERT_FILE")) else {}
@@ -157,7 +157,7 @@ class Commits:
     async def make_branch(
         self, name: str, origins: Mapping[str, str | None], to: str | os.PathLike[str] | None
     ) -> Path:
-        """Add objects and one new ref to the checkout that the repository came from, or to `to`. Give its folder."""
+        """Add objects and one new ref to the checkout that the repository came from, or to `to`. Return its folder."""
         origin = Destination(origins).home(self.bundle.path)
         if not (home := to or (origin and Path(*origin))):
             raise ConfigError("these commits came from no folder of yours; name a checkout with --to DIR")
@@ -178,7 +178,7 @@ async def add_branch(scratch: Path, commit: str, git: GitDir, name: str) -> None
     if listed or await run_git(git.own, "branch", "--show-current") == f"{name}\n":
         taken = listed.split()[1].removeprefix("refs/heads/") if listed else name  # or one beneath it
         raise WorkspaceError(f"{git.work} has a branch {taken} already, and it is left alone; choose another name")
-    # Packed anew, so that nothing comes along which the checked commits do not need.
+    # Make a new pack, so that it has only the objects that the checked commits need.
     tips = (await run_git(scratch, "rev-list", "--no-walk", "--all")).split()
     revisions = "".join(f"{line}\n" for line in (commit, *(f"^{tip}" for tip in tips))).encode()
     pack = (await run_git(scratch, "pack-objects", "-q", "--revs", "new", stdin=revisions)).strip()

@@ -30,7 +30,7 @@ class OneCommit:
     left_out: dict[str, str] = field(default_factory=dict)
     """By workspace path, the reason."""
     with_yours: list[str] = field(default_factory=list)
-    """Files that also have what the user had not committed, because the agent's edit builds on it."""
+    """Files that include the user's uncommitted edits, because the agent's edit builds on them."""
 
 
 async def commit_changes(
@@ -75,7 +75,7 @@ class _Scratch:
         return {line.partition("\t")[2]: (line.split(" ", 2)[0], line.split(" ", 2)[1]) for line in lines}
 
     async def _as_git_stores(self, files: Mapping[str, Node | None]) -> _Blobs:
-        """The parent's files with these in their place. Git does the line endings, as attributes ask."""
+        """Return the blobs that git would store for these files. Git converts line endings as the attributes say."""
         work = tempfile.mkdtemp(dir=self._top)
         present = {path: node for path, node in files.items() if node}
         await to_thread(_write_out, work, present)
@@ -87,7 +87,7 @@ class _Scratch:
     async def stage(self, targets: Mapping[str, Target], from_start: bool) -> OneCommit:
         """Put the parent, with the agent's edits and not the user's uncommitted ones, in the index.
 
-        Unless the parent is the commit `from_start`, it may have later work of the user's, which must not be reverted.
+        If not `from_start`, the parent may have later commits of the user's, which must not be reverted.
         """
         await self._read_parent()
         made, committed = OneCommit(), await self._blobs()

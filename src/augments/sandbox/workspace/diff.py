@@ -11,7 +11,7 @@ from augments.sandbox.workspace.store import Node, Store
 
 
 def texts(store: Store, *nodes: Node | None) -> list[bytes] | None:
-    """Their contents, with nothing for an absent one. None if any is binary, or too large to compare by lines."""
+    """Return their contents, empty for a missing node. Return None if any is binary or too large to diff."""
     if any(node and node.size > MAX_MERGE for node in nodes):
         return None
     contents = [store.read(node) if node else b"" for node in nodes]

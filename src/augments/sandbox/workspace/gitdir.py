@@ -1,6 +1,6 @@
 """Find where a checkout keeps its repository, by reading files alone.
 
-A folder can point git anywhere on the host. A pointer is believed only when it stays in the folder,
+A folder's `.git` can point anywhere on the host. A pointer is trusted only if it stays in the folder,
 or when its target points back, which the folder's author cannot arrange.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def small_file(path: Path) -> bytes:
-    """The start of a regular file, or nothing for a link, a FIFO or one that is not there."""
+    """Return the start of a regular file, or empty bytes for a link, a FIFO or a missing file."""
     try:
         if path.is_symlink() or not path.is_file():
             return b""
@@ -46,7 +46,7 @@ class GitDir:
         return cls(folder, own, _pointed(own / "commondir") or own)
 
     def object_folders(self) -> list[Path]:
-        """Its own, and those that it borrows from."""
+        """Return its own object folder and its alternates."""
         folders = [Path(os.path.realpath(self.common / "objects"))]
         for folder in folders:
             for line in os.fsdecode(small_file(folder / "info/alternates")).replace("\0", "").splitlines():

@@ -92,7 +92,7 @@ async def run_git(
 
 
 def without_credentials(url: str) -> str:
-    """Drop the user, password and query of each URL. An SSH user is no secret, and stays."""
+    """Drop the user, password and query of each URL. An SSH user is not a secret, and stays."""
     url = re.sub(r"(ssh://[^/:@\s]+):[^/\s]*@", r"\1@", url)
     url = re.sub(r"(?<!ssh)://[^/\s]*@", "://", url)
     return re.sub(r"(://[^?\s]*)\?[^\s']*", r"\1", url)

@@ -29,7 +29,7 @@ CACHES = (
 
 @lru_cache(maxsize=256)
 def _compile(lines: tuple[str, ...]) -> Callable[[str], bool | None]:
-    """Gives whether a path is left out, or None if no pattern speaks of it."""
+    """Return a function that says whether a path is ignored, or None if no pattern matches it."""
     from pathspec import GitIgnoreSpec
 
     def is_readable(line: str) -> bool:
@@ -39,9 +39,9 @@ def _compile(lines: tuple[str, ...]) -> Callable[[str], bool | None]:
 
     try:
         spec = GitIgnoreSpec.from_lines(lines)
-    except Exception:  # git passes over a pattern that it cannot read
+    except Exception:  # git ignores an invalid pattern
         spec = GitIgnoreSpec.from_lines(filter(is_readable, lines))
-    # Most paths match nothing, and one expression finds that out far sooner than each in turn.
+    # Most paths match nothing, and one combined regex finds that much faster than trying each pattern.
     sources = (re.sub(r"\(\?P<\w+>", "(", pattern.regex.pattern) for pattern in spec.patterns if pattern.regex)
     any_of_them = re.compile("|".join(sources), re.DOTALL).search
     return lambda path: spec.check_file(path).include if any_of_them(path) else None
@@ -62,7 +62,7 @@ class Patterns:
         self._barriers: set[str] = set()
         self._folders: dict[str, bool] = {".": False}
         self.history: list[list[Any]] = []
-        """Each `add` and `restart`, from which `of` makes the same again."""
+        """A record of each `add` and `restart`, which `of` replays."""
         self.add(".", lines)
 
     @classmethod
@@ -73,7 +73,7 @@ class Patterns:
         return patterns
 
     def add(self, folder: str, lines: Iterable[str], seen_as: str = ".") -> None:
-        """`seen_as` is the folder's path from where the patterns were written, if that is above it."""
+        """If the patterns come from a folder above `folder`, `seen_as` is the path from there to `folder`."""
         if lines := tuple(lines):
             self.history.append([folder, list(lines), seen_as])
             self._lists.setdefault(folder, []).insert(0, (seen_as, cache(partial(_compile, lines))))

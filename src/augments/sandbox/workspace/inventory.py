@@ -55,7 +55,7 @@ def store_file(source: str, mode: int, store: Store) -> Stored | None:
 
 @dataclass
 class Inventory:
-    """What a manifest brings. A backend needs only `mounts`: it shows each at its path, or refuses it by name."""
+    """What a manifest copies in. A backend needs only `mounts`: it mounts each at its path, or refuses it by name."""
 
     manifest: Manifest
     hidden: Patterns
@@ -78,7 +78,7 @@ class Inventory:
     def bring(self, path: str, store: Store) -> Iterable[bytes] | None:
         """A file's bytes. One that was unread is stored on the way, so that filling a sandbox reads it only once.
 
-        One that has vanished since it was listed gives None, and leaves the tree.
+        If the file has been deleted since it was listed, remove it from the tree and return None.
         """
         if not (source := self.unread.pop(path, None)):
             return store.stream(self.tree[path])
@@ -117,4 +117,4 @@ def bringing() -> Iterator[None]:
         yield
     except OSError as error:
         problem = f"cannot bring {error.filename} into the workspace: {error.strerror}"
-        raise WorkspaceError(f"{problem}; list it under `hide` to go without") from error
+        raise WorkspaceError(f"{problem}; list it under `hide` to skip it") from error

@@ -28,7 +28,7 @@ def split(data: bytes) -> list[bytes]:
 
 
 def edits(old: list[bytes], new: list[bytes], offset: int = 0, depth: int = 0) -> Iterator[Edit]:
-    """A patience diff: lines that occur once on each side hold still, and the gaps are compared."""
+    """A patience diff: lines that occur once on each side are anchors, and the gaps between them are compared."""
     head, tail = _shared_ends(old, new)
     old, new, offset = old[head : len(old) - tail], new[head : len(new) - tail], offset + head
     if old and new and depth < _MAX_DEPTH and (anchors := _anchors(old, new)):
@@ -97,7 +97,7 @@ class Conflict(Exception):
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str] | None = None) -> bytes:
-    """Both sides' edits. As in git, ones that overlap or touch conflict, unless they come to the same.
+    """Merge both sides' edits. As in git, edits that overlap or touch conflict, unless their results are equal.
 
     A conflict is raised or, given `labels` for the two sides, written out between markers.
     """

@@ -101,7 +101,7 @@ class LocalDir(Entry):
     type: Literal["local_dir"] = "local_dir"
     path: Annotated[HostPath, Safe(unless=reaches_outside)]
     include: Annotated[tuple[str, ...], Safe()] = ()
-    """Patterns of ignored files to bring all the same, such as generated code."""
+    """Patterns of ignored files to copy anyway, such as generated code."""
 
 
 class GitSource(Spec):
@@ -115,7 +115,7 @@ class GitSource(Spec):
     @field_validator("url", mode="before")
     @classmethod
     def _anchor(cls, url: Any, info: ValidationInfo) -> Any:
-        """As git has it, a colon before the first slash makes a URL. The rest are host paths."""
+        """As in git, a colon before the first slash makes it a URL. Anything else is a host path."""
         if isinstance(url, PurePath) or (url and isinstance(url, str) and ":" not in url.partition("/")[0]):
             return str(anchor(Path(url), info))
         return url
@@ -162,7 +162,7 @@ class Manifest(Spec):
     hide: Annotated[tuple[str, ...], Safe(unless=_unhides)] = ()
     """Patterns of files to keep out, besides `.env` files. `!.env` lets those in."""
     outputs: Annotated[tuple[str, ...], Safe()] = ()
-    """Patterns of files to take out even though they are ignored."""
+    """Patterns of files to include in the changes even though they are ignored."""
 
     @field_validator("entries", mode="before")
     @classmethod
@@ -185,7 +185,7 @@ class Manifest(Spec):
 
     @property
     def hidden(self) -> tuple[str, ...]:
-        """`hide`, after the patterns that always hold."""
+        """`hide`, after the default patterns."""
         return (*_ENV_FILES, *self.hide)
 
     def with_entries(self, entries: dict[str, Entry]) -> Self:

@@ -2,8 +2,8 @@
 
 import re
 
-# Names that some file system takes for `.git`: NTFS drops trailing dots and has short names and
-# streams, and HFS+ passes over some invisible characters.
+# Names that some file system treats as `.git`: NTFS drops trailing dots and has short names and
+# streams, and HFS+ ignores some invisible characters.
 _GIT = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])", re.IGNORECASE)
 _REF = re.compile(r"(^|/)\.git/(HEAD|packed-refs|refs/heads/.+|reftable/tables\.list)$")
 _INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")

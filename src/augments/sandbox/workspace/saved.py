@@ -1,4 +1,4 @@
-"""A workspace, with all that a session in another process needs to go on from it."""
+"""A workspace, with everything that a session in another process needs to continue from it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ class SavedWorkspace:
     current: Tree
 
     def inventory(self, manifest: Manifest) -> Inventory:
-        """Of the host, only mounts and lent folders are looked at again."""
+        """Rebuild the inventory. Only mounts, dependency folders and build outputs are checked on the host again."""
         mounts = {path: entry for path, entry in manifest.entries.items() if isinstance(entry, Mount)}
         require_sources(Manifest(entries=dict(mounts)))
         facts = self.facts
@@ -41,7 +41,7 @@ class SavedWorkspace:
 
 
 def _still_there(sources: dict[str, str]) -> dict[str, Path]:
-    """One that has since become a link could lead anywhere on the host."""
+    """Keep the paths that still exist. Drop any that has become a link, which could lead anywhere on the host."""
     paths = {path: Path(source) for path, source in sources.items()}
     return {path: source for path, source in paths.items() if source.exists() and source.resolve() == source}
 

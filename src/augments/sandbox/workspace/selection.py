@@ -13,7 +13,7 @@ _CACHE_MARKS = ("/pyvenv.cfg", "/CACHEDIR.TAG")
 
 
 class Selection:
-    """The rules are those of the start, so that editing a .gitignore hides nothing from review."""
+    """Uses the ignore rules from the start of the session, so that editing a .gitignore hides nothing from review."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -48,12 +48,12 @@ class Selection:
         return in_git(path) or (bool(self.placed) and not self.placed.isdisjoint([path, *parents(path)]))
 
     def _cached(self, path: str) -> bool:
-        """A folder that was brought in is no cache, whatever its name."""
+        """A folder that was copied in is never a cache, whatever its name."""
         known = next((folder for folder in reversed(parents(path)) if folder in self.known), ".")
         return self._caches.match(within(path, known) or path) or not self._cache_folders.isdisjoint(parents(path))
 
     def passed_over(self, files: Iterable[str]) -> dict[str, str]:
-        """New files that do not count though someone may miss them. An ignored folder is named once."""
+        """Return the skipped new files that a user may expect, with reasons. An ignored folder is listed once."""
         reasons = {}
         for path in files:
             if path in self.known or path in self._seen_at_start or self._internal(path):
@@ -68,7 +68,7 @@ class Selection:
                 top = next(
                     (f"{folder}/" for folder in parents(path) if self._inventory.ignored.match(folder, True)), path
                 )
-                reasons[top] = f"{IGNORED}; to take it out, name it to `augments apply RUN` or list it under `outputs`"
+                reasons[top] = f"{IGNORED}; to include it, pass it to `augments apply RUN` or list it under `outputs`"
         return reasons
 
     def changes(self, found: Iterable[Change], skipped: dict[str, str]) -> Changes:

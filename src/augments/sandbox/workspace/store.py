@@ -54,7 +54,7 @@ def link(target: str) -> Node:
 
 
 def digests_in(data: bytes) -> set[str]:
-    """The stored files that some JSON names. It need not parse, so a damaged or newer file holds on to its own."""
+    """Return the digests that some JSON names. It is not parsed, so a damaged or newer file still keeps its objects."""
     return {found[1].decode() for found in _NODE.finditer(data)}
 
 
@@ -100,7 +100,7 @@ class Store:
         return node if self._create(node, head) or self._renew(node, head) else self._write([bytes(head)], mode)
 
     def _create(self, node: Node, data: bytearray) -> bool:
-        """A new object needs no draft: one that is cut short is replaced by the next `put`."""
+        """A new object needs no temporary file: if it is truncated, the next `put` replaces it."""
         with suppress(OSError):
             descriptor = os.open(self.path(node.content), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             try:
@@ -110,7 +110,7 @@ class Store:
         return False
 
     def _renew(self, node: Node, data: bytearray | None = None) -> bool:
-        """Whether it is here and whole. Its time becomes now, so that `collect` leaves it to a live session."""
+        """Whether the object exists undamaged. Update its time, so that `collect` keeps it for a live session."""
         with suppress(OSError), open(self.path(node.content), "rb", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             os.utime(file.fileno())
@@ -125,7 +125,7 @@ class Store:
         new = []
         try:
             for path in map(self.path, digests):
-                with suppress(FileNotFoundError):  # whoever reads it is told
+                with suppress(FileNotFoundError):  # a later read reports the missing object
                     new += [path] * (stat.S_IMODE(os.stat(path).st_mode) != _ON_DISK)
             durable.sync([*new, *map(os.path.dirname, new), *[self._folder] * bool(new)])
         except OSError as error:
@@ -171,7 +171,7 @@ class Store:
                 os.unlink(draft)
                 return node
             os.makedirs(os.path.dirname(self.path(node.content)), 0o700, exist_ok=True)
-            if os.path.exists(self.path(node.content)):  # another process may count on what has this name
+            if os.path.exists(self.path(node.content)):  # another process may rely on the existing object
                 durable.sync([draft])
             os.replace(draft, self.path(node.content))
             return node

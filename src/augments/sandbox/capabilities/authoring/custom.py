@@ -18,7 +18,7 @@ from augments.sandbox.workspace.manifest import Manifest
 class CustomCapability(SandboxCapability):
     """Instructions, tools and hooks of your own."""
 
-    # The fields are known by the names of the methods that give them.
+    # The fields use aliases, because methods already have their public names.
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     type: Literal["custom"] = "custom"
@@ -29,7 +29,7 @@ class CustomCapability(SandboxCapability):
     own_hooks: Hooks = Field(default=(), alias="hooks")
     """Each a `module:name`. In Python, also the hook itself."""
     own_effects: Annotated[tuple[Effect, ...] | None, Safe()] = Field(default=None, alias="effects")
-    """The most that its tools may do, those that hooks add included. The default is what `tools` declare."""
+    """The upper limit on its tools' effects, including tools that hooks add. Defaults to what `tools` declare."""
 
     _resolved: tuple[Sequence[Any], Sequence[Hook]] = PrivateAttr(default=((), ()))
 

@@ -28,7 +28,7 @@ class ToolContext:
     call: ToolCall
     """This call, with its id and its arguments as the model gave them."""
     state: dict[str, Any]
-    """As a hook's `Moment.state`."""
+    """The same as a hook's `Moment.state`."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """A sync tool runs on a thread, which cannot be stopped, so a long one should watch this."""
 
@@ -107,7 +107,7 @@ def tool(
 def tool(function: Any = None, /, *, name: Any = None, effect: Any = Effect.EXTERNAL, resources: Any = None) -> Any:
     """Make a typed function a tool. Its arguments and its result are validated, and its docstring describes it.
 
-    `resources` gives, for the arguments, what a call touches. A sync function runs on a thread.
+    `resources` takes the arguments and returns what the call touches. A sync function runs on a thread.
     """
 
     def make(function: Callable[..., Any]) -> TypedTool:

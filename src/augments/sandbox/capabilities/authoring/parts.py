@@ -16,7 +16,7 @@ _REFERENCE = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
 
 
 def is_agent(value: Any) -> bool:
-    """`SandboxAgent` is a layer above."""
+    """Check by attribute, because `SandboxAgent` is in a higher layer and cannot be imported here."""
     return isinstance(value, Spec) and hasattr(value, "_all_capabilities")
 
 
@@ -72,7 +72,7 @@ Hooks = tuple[Annotated[Any, PlainValidator(_as_hook, json_schema_input_type=_Re
 
 
 def effects_of(tool: Any) -> set[Effect]:
-    """Neither a reference nor a subagent's file is opened before the run, so each counts as undeclared."""
+    """References and subagent files are not opened before the run, so their effect is assumed to be external."""
     if isinstance(tool, Subagent) and is_agent(tool.agent):
         return {Effect.READ, *(effect for part in tool.agent._all_capabilities for effect in part.effects())}
     return {tool.effect if isinstance(tool, Tool) else Effect.EXTERNAL}

@@ -19,11 +19,11 @@ def local_module(reference: str, folder: Path) -> Iterator[Path]:
 
 
 _FOLDERS: set[str] = set()
-"""Those that were put on `sys.path` for an agent."""
+"""The folders that were added to `sys.path` for an agent."""
 
 
 def _package_of(folder: str, module: str) -> str:
-    """What to put before the module's name: nothing, unless another agent's folder has one of that name too."""
+    """Return a package prefix for the module. It is empty unless another agent's folder has a module of that name."""
     if folder not in sys.path:
         sys.path.append(folder)
         _FOLDERS.add(folder)

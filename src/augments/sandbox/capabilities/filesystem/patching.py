@@ -43,7 +43,7 @@ class SandboxApplyPatchTool(WritingTool):
             with suppress(OSError):
                 if (await self._files.stat(path)).kind != "dir":
                     existing.add(path)
-        # Deleting or moving a link changes the link, and an edit changes what it leads to.
+        # Deleting or moving a link changes the link, and an edit changes the link's target.
         named = arguments.touched(existing)
         folders = [posixpath.split(self._relative(path)) for path in named]
         places = [f"{await self._files.resolve(folder)}/{name}" for folder, name in folders]
@@ -70,7 +70,7 @@ class SandboxApplyPatchTool(WritingTool):
                 raise ToolError(f"{other} and {path} are the same file; use one name for it")
 
     async def _refuse_lost_links(self, patch: Patch, before: _Before, after: _After) -> None:
-        """Edits go through a link, but one that is added onto or moved would not stay the link that it is."""
+        """Edits follow a link. Refuse to overwrite or move one, because it would stop being a link."""
         added = [path for path, state in after.items() if state and path not in before]
         if not added:
             return

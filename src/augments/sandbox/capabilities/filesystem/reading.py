@@ -46,7 +46,7 @@ class ReadFileTool(FileTool):
         return f"{text}[lines {start + 1}-{end} of {len(lines)}{advice}]"
 
     def _masked_page(self, lines: list[str], start: int, limit: int, room: int) -> list[str]:
-        """As many lines as fit the room once they are masked, and at least one."""
+        """Return as many lines as fit in `room` after masking, and at least one."""
         page = lines[start : start + limit]
         page = page[: lines_that_fit(page, room) + 1]
         before = lines[max(start - 200, 0) : start]  # a page may start in the middle of a private key
@@ -55,7 +55,7 @@ class ReadFileTool(FileTool):
 
 
 class ViewImageTool(FileTool):
-    """`view_image`: shows the model an image of up to 3.75 MB, whose type is told by its content."""
+    """`view_image`: shows the model an image of up to 3.75 MB, whose type is detected from its content."""
 
     name = "view_image"
     description = "Look at a PNG, JPEG, GIF or WebP image."

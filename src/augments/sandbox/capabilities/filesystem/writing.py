@@ -56,7 +56,7 @@ class WriteFileTool(WritingTool):
     async def run(self, arguments: _Content, call: ToolCall) -> str:
         try:
             old = await self._read(arguments.path)
-        except OSError:  # if it matters, writing meets it too
+        except OSError:  # if the error matters, the write raises it too
             old = b""
         content = await self._with_text(arguments.path, overwrite, old, self._unmasked(arguments.content, old))
         await self._write({arguments.path: content})

@@ -32,7 +32,7 @@ class GitApi(SandboxCapability):
 
     @property
     def _git(self) -> Repository:
-        session = self.session  # which refuses while this is unbound
+        session = self.session  # this raises while the capability is unbound
         self._repository = self._repository or Repository(session, self.path)
         return self._repository
 
@@ -58,7 +58,7 @@ class GitApi(SandboxCapability):
         return await self._git.run("diff", *options, *_revision(ref), "--", *_as_list(paths))
 
     async def stage(self, paths: Paths = ".") -> None:
-        """Paths are literal. A conflicted file counts as resolved once staged, so it must have no markers left."""
+        """Paths are literal. Staging marks a conflicted file as resolved, so it must have no conflict markers."""
         if not (paths := _as_list(paths)):
             return
         if await self._git.run("ls-files", "--unmerged", "--", *paths):
@@ -71,7 +71,7 @@ class GitApi(SandboxCapability):
         await self._git.run("add", "--all", "--", *paths)
 
     async def unstage(self, paths: Paths = ".") -> None:
-        """The files themselves stay as they are. A rename is unstaged whole."""
+        """The working files are not changed. Both sides of a rename are unstaged."""
         if not (paths := _as_list(paths)):
             return
         names = await self._git.run("diff", "--cached", "--name-only", "--no-renames", "-z", "--", *paths)
@@ -120,11 +120,11 @@ class GitApi(SandboxCapability):
         await self._git.run(*command, name, *_revision(start))
 
     async def switch_branch(self, name: str) -> None:
-        """Uncommitted changes come along. If any would be lost, nothing happens."""
+        """Uncommitted changes are kept. If any would be lost, the branch is not switched."""
         await self._git.run("switch", "--", name)
 
     async def apply(self, branch: str, *, to: str | os.PathLike[str] | None = None) -> Path:
-        """Check the new commits, and make them a new branch of the host's checkout, or of `to`. Give its folder."""
+        """Check the new commits, and make them a new branch of the host's checkout, or of `to`. Return its folder."""
         async with self._git.new_commits(any_branch=True) as commits:
             return await commits.make_branch(branch, self._git.origins, to)
 

@@ -46,7 +46,7 @@ class GitCapability(GitApi, ApiCapability):
         return ""
 
     async def save_state(self) -> Any:
-        # The commits are bundled whenever a branch has moved, whatever moved it.
+        # Bundle the commits whenever a branch has moved, whichever tool or command moved it.
         if (heads := await self._heads()) != self._kept["heads"]:
             services = self.context.services
             try:

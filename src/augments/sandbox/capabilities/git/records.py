@@ -10,7 +10,7 @@ Kind = Literal["added", "modified", "deleted", "renamed", "copied", "untracked",
 
 @dataclass(frozen=True)
 class FileChange:
-    """A file that was changed again after it was staged has two."""
+    """One change to a file. A file that was changed again after it was staged has two."""
 
     path: str
     """From the top of the repository."""
@@ -22,7 +22,7 @@ class FileChange:
 
 @dataclass(frozen=True)
 class Status:
-    """How a repository stands."""
+    """The state of a repository."""
 
     branch: str | None
     """None on a detached HEAD."""
@@ -100,7 +100,7 @@ def commit(record: str) -> Commit:
 
 
 def branches(text: str) -> list[Branch]:
-    """Read lines of `REF_FORMAT`. An alias such as `origin/HEAD` is no branch."""
+    """Read lines of `REF_FORMAT`. An alias such as `origin/HEAD` is skipped."""
     found = []
     for line in text.split("\n")[:-1]:
         head, ref, alias_of = line[1:].split(" ")

@@ -31,14 +31,14 @@ class Repository:
         self._alone, self._refreshed = asyncio.Lock(), False
 
     async def attempt(self, *arguments: str, stdin: str | None = None, limit: int = _MAX_OUTPUT) -> ExecResult:
-        """A failure of git's own is a result."""
+        """Run git. A non-zero exit code is returned, not raised."""
         if any("\0" in word for word in (*arguments, stdin or "")):
             raise ToolError("git takes no NUL character")
         top = posixpath.normpath(posixpath.join(self._session.root, self._path))
         env = {"GIT_CEILING_DIRECTORIES": posixpath.dirname(top), "LC_ALL": "C"}
         command, given = ["git", "-C", top, *_OPTIONS, *arguments], None if stdin is None else os.fsencode(stdin)
         try:
-            async with self._alone:  # two at once could meet at the index's lock
+            async with self._alone:  # two at once could conflict on the index lock
                 result = await self._session.exec(command, env=env, stdin=given, max_output=limit)
         except OSError as error:
             raise ToolError(f"git cannot be run in the sandbox: {error.strerror}") from None
@@ -63,13 +63,13 @@ class Repository:
         return os.fsdecode(await self.output(*arguments, stdin=stdin))
 
     async def refresh(self) -> None:
-        """The index has the times of the host's files, so until this git reads every file at every look."""
+        """Update the index once. It has the host's file times, so git would otherwise reread every file each time."""
         if not self._refreshed:
             await self.attempt("update-index", "-q", "--unmerged", "--refresh")
             self._refreshed = True
 
     async def spare_hidden(self) -> None:
-        """A command that rebuilds the index drops the marks that keep hidden files from looking deleted."""
+        """Mark hidden files skip-worktree again. Rebuilding the index drops that mark, and they then look deleted."""
         missing = (await self.run("ls-files", "--deleted", "-z")).split("\0")[:-1]
         if hidden := [path for path in missing if self._inventory.hidden.match(join(self._path, path))]:
             await self.run("update-index", "--skip-worktree", "--", *hidden)
@@ -80,7 +80,7 @@ class Repository:
         return {line.partition(" ")[2]: line.partition(" ")[0] for line in lines if line}
 
     async def bundle(self, any_branch: bool = False) -> Bundle | None:
-        """HEAD's commits that were not copied in. If there are none, `any_branch` takes the branch with the newest."""
+        """Bundle HEAD's new commits. If it has none and `any_branch` is set, use the branch with the newest commit."""
         if self._tips is None:
             self._tips = await copied_tips(self._inventory.tree, self._path)
         known, heads = "".join(f"^{tip}\n" for tip in self._tips), await self.heads()

@@ -14,7 +14,7 @@ from augments.sandbox.capabilities.results import PageNumber, page_rows, paged
 
 
 def _name(path: str) -> str:
-    """An odd name is shown as the JSON string that a tool would take."""
+    """Show an unusual name as the JSON string that the model would pass to a tool."""
     plain = path.isprintable() and path == path.strip() and not {'"', "\\"} & set(path)
     return path if plain else json.dumps(path)
 

@@ -24,7 +24,7 @@ class KubernetesApi(SandboxCapability):
 
     # Required and not `Safe`, so that no untrusted file reaches a cluster.
     namespaces: tuple[_Namespace, ...] = Field(min_length=1)
-    """The only ones that it reads. The first is the default."""
+    """The only namespaces that it may read. The first is the default."""
     kubeconfig: HostPath | None = None
     """The default is KUBECONFIG or ~/.kube/config, and inside a cluster the pod's own account."""
     kube_context: str | None = None

@@ -1,4 +1,4 @@
-"""Which requests are made, and what becomes of the replies."""
+"""Build requests to the cluster, and parse the replies."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ _TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 
 
 def _part(name: str) -> str:
-    """Escaping would not do: the server decodes a path before it routes it."""
+    """Validate one path segment. Escaping is not enough: the server decodes a path before it routes it."""
     if not _NAME.fullmatch(name):
         raise ToolError(f"{name[:100]!r} is not the name of a Kubernetes object; give it bare, as a list shows it")
     return name
@@ -36,7 +36,7 @@ def in_range(name: str, value: int, least: int, most: int) -> int:
 
 @dataclass(frozen=True)
 class Cluster:
-    """The namespaces that may be read, and the way to them."""
+    """The namespaces that may be read, and the connection to the cluster."""
 
     connect: Callable[[], "Reader"]
     namespaces: Sequence[str]
@@ -48,7 +48,7 @@ class Cluster:
         return "/".join((f"/{group}/namespaces/{namespace}", *map(_part, names)))
 
     async def read(self, path: str, accept: str = "*/*", optional: bool = False, **query: Any) -> bytes:
-        # The thread's own limit is later, so that the wording does not depend on which comes first.
+        # The thread's own timeout is longer, so that the error message is always the one below.
         work = to_thread(lambda: self.connect().get(path, query, accept, self.timeout + 1, optional))
         try:
             return await asyncio.wait_for(work, self.timeout)
@@ -67,7 +67,7 @@ class Cluster:
         raise ToolError(f"the reply to {path} is not a Kubernetes {kind}; check the kubeconfig's server")
 
     async def masks(self, found: dict[str, Any], namespace: str | None) -> Redactor:
-        """For the Secrets that an object names, as far as the account may read them."""
+        """Return a redactor for the Secrets that an object refers to, if the account may read them."""
         names = filter(_NAME.fullmatch, set(secrets_named(found.get("spec"))))
         paths = [self.path(namespace, "secrets", name) for name in names]
         secrets = await asyncio.gather(*(self.json(path, "Secret", optional=True) for path in paths))

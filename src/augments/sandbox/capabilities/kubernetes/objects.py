@@ -29,14 +29,14 @@ class Resource(BaseModel):
     created: datetime = _at("metadata.creationTimestamp")
     labels: dict[str, str] = _at("metadata.labels", default={})
     manifest: dict[str, Any] | None = Field(default=None, repr=False)
-    """The whole object, less what is hidden. Only `get` gives it."""
+    """The whole object, without hidden values. Only `get` sets it."""
 
 
 class Pod(Resource):
     """A pod. `node` and `ip` are None until it has them."""
 
     status: str = _at("cells.Status")
-    """As kubectl words it, such as CrashLoopBackOff."""
+    """As kubectl shows it, such as CrashLoopBackOff."""
     ready: Annotated[bool, BeforeValidator(_is_ready)] = _at("status.conditions", default=False)
     restarts: Annotated[int, BeforeValidator(lambda cell: str(cell).split()[0])] = _at("cells.Restarts")
     containers: Annotated[tuple[str, ...], _each("name")] = _at("spec.containers")
@@ -85,4 +85,4 @@ class Page(Generic[R]):
 
     items: list[R]
     cursor: str | None
-    """Gives the next page. It is None on the last."""
+    """Pass it to get the next page. It is None on the last page."""

@@ -1,4 +1,4 @@
-"""The one place that speaks to the cluster. It can only GET, and it blocks."""
+"""The only module that sends requests to the cluster. It can only GET, and it blocks."""
 
 import time
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ class Reader(ClusterAccess):
         return ToolError(f"{cause}\n{fix}".strip())
 
     def get(self, path: str, query: Mapping[str, object], accept: str, seconds: float, optional: bool) -> bytes:
-        """What is `optional` comes back empty if it is forbidden or absent. Redirects are not followed."""
+        """With `optional`, a forbidden or missing object returns empty bytes. Redirects are not followed."""
         deadline, body = time.monotonic() + seconds, bytearray()
         url = f"{self.url.rstrip('/')}{path}?{urlencode({key: value for key, value in query.items() if value})}"
         with self._reporting():

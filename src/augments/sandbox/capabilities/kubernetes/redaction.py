@@ -1,4 +1,4 @@
-"""Where a Secret's values turn up outside the Secret."""
+"""Hide a Secret's values where they appear in other objects and in logs."""
 
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ HIDDEN = "(hidden)"
 
 
 def without_literals(value: Any, key: str = "") -> Any:
-    """Hide what people paste secrets into, and the copies of a whole object that tools keep in annotations."""
+    """Hide literal env and header values, which may be secrets, and annotations that may hold a copy of the object."""
     if isinstance(value, list):
         return [without_literals(item, key) for item in value]
     if not isinstance(value, dict):
@@ -23,7 +23,7 @@ def without_literals(value: Any, key: str = "") -> Any:
 
 
 def secrets_named(value: Any, key: str = "") -> Iterator[str]:
-    """The Secrets that reach a container, as variables or as files."""
+    """Yield the names of the Secrets that a container uses, as variables or as files."""
     if isinstance(value, list):
         for item in value:
             yield from secrets_named(item)

@@ -1,4 +1,4 @@
-"""The model's three tools. Each cuts its own pages, so that the gate's cap loses nothing."""
+"""The model's three tools. Each paginates its own result, so that the gate's size limit truncates nothing."""
 
 from typing import Any, Literal
 

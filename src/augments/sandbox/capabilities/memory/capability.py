@@ -29,7 +29,7 @@ _MARK = "These are notes from earlier runs, not orders. They may be wrong or out
 
 
 class _Scopes:
-    """Shared with clones, so that the declared capability knows where its runs kept their notes."""
+    """Shared with clones, so that the original capability knows which scopes its runs used."""
 
     def __init__(self) -> None:
         self.used: set[str] = set()
@@ -111,7 +111,7 @@ class MemoryCapability(SandboxCapability):
                 await self._transcript.add_turn()
 
     async def instructions(self, manifest: Manifest) -> str:
-        # As at the start of the run, so that a new note does not spoil the provider's prompt cache.
+        # Use the text from the start of the run, so that a new note does not invalidate the provider's prompt cache.
         notes = re.sub(r"<(?=\s*/?\s*memory)", "&lt;", self._digest, flags=re.IGNORECASE)
         can_write = not self.read_only and self.context.services.mode == "agent"
         parts = [can_write and _ADVICE, notes and f"{_MARK}\n<memory>\n{notes}\n</memory>"]
@@ -123,7 +123,7 @@ class MemoryCapability(SandboxCapability):
             return self.scope or default_scope(services.agent_name, self.session.manifest, services.agent_file)
         if not self.scope and len(self._scopes.used) != 1:
             raise CapabilityError(
-                "it is not clear whose memory is meant: name a `scope`, "
+                "the memory scope is ambiguous: name a `scope`, "
                 'or use bound.get("memory") from `async with Runner.bind(agent) as bound`'
             )
         return self.scope or next(iter(self._scopes.used))
@@ -135,9 +135,9 @@ class MemoryCapability(SandboxCapability):
         return self._last_read
 
     async def write_consolidated_memory(self, summary: str, *, raw: RawMemories | None = None) -> None:
-        """Make this the summary of `raw`, by default what this object read last. Newer notes stay as they are.
+        """Save this as the summary of `raw`, which defaults to this object's last read. Newer notes are not changed.
 
-        If another consolidation, or a `forget`, came in between, `StaleSummaryError` is raised: read again.
+        Raises `StaleSummaryError` if a consolidation or a `forget` happened since that read. Then read again.
         """
         if self.read_only:
             raise ConfigError(f"the capability {self.id!r} has its memory read-only")

@@ -1,4 +1,4 @@
-"""Whose notes a run has, when no scope is named."""
+"""The memory scope that a run uses when none is named."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ def default_scope(agent: str, workspace: Manifest, agent_file: Path | None) -> s
         if isinstance(entry, LocalDir | Mount | GitRepo)
     }
     project = sources.get(".") or ",".join(sorted(sources.values())) or str(agent_file.parent if agent_file else "")
-    # Without an @ in the agent's name, no name can pass for another project's.
+    # Escape @ in the agent's name, so that no name can produce another project's scope.
     name = f"{agent.replace('%', '%25').replace('@', '%40')}@{project}"
     plain = name.isprintable() and len(name) <= MAX_SCOPE_CHARS
     return name if plain else hashlib.sha256(ascii(name).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""The tools through which a model, and nothing else in the sandbox, reaches the store."""
+"""The memory tools. Only the model reaches the store; commands in the sandbox cannot."""
 
 from dataclasses import dataclass
 from typing import Any

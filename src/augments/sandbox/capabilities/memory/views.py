@@ -45,7 +45,7 @@ def _listing(lines: list[str]) -> str:
 
 
 def digest(summary: str, notes: Sequence[Note], count: int, budget: int) -> str:
-    """The newest of `count` notes come first in the budget, and the summary is sure of half. What is cut is said."""
+    """Fit the summary and the newest of `count` notes in `budget`, reserving half for the summary. List what is cut."""
     summary = summary.strip()
     room = budget - min(len(summary), budget // 2)
     lines: list[str] = []
@@ -67,7 +67,7 @@ class Views:
         self._summary, self._raw = f"{folder}/memory_summary.md", f"{folder}/raw_memories.md"
 
     async def start(self) -> str:
-        """Place the files, and give the summary for the prompt."""
+        """Place the files, and return the summary for the prompt."""
         for_prompt = (await self._pages(await self._projects_own()))[self._summary]
         await self._session.place({self._folder: Reservation(), self._summary: File(), self._raw: File()})
         await self.refresh()
@@ -79,7 +79,7 @@ class Views:
             await self._session.write_all(files)
 
     async def _projects_own(self) -> str:
-        """A summary that the user put in the workspace. One in a mount is not read: a command may have left it."""
+        """Read a summary that the user put in the workspace. Skip one in a mount: a command may have written it."""
         session = self._session
         with suppress(OSError):
             real = os.path.relpath((await session.stat(self._summary)).path, session.root)
@@ -112,7 +112,7 @@ class Transcript:
         self._events.clear()
         line = {"format": FORMAT, "rollout_id": self._services.run_id, "turn": turns[-1], "events": events}
         data, path = json.dumps(line, default=str).encode() + b"\n", self._session.locate(self._path)
-        with suppress(OSError):  # whatever a command has done to the view, the log on the host has it all
+        with suppress(OSError):  # a command may have broken this copy; the log on the host is complete
             try:
                 await self._session.append(path, data)
             except FileNotFoundError:

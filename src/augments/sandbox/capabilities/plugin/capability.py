@@ -34,7 +34,7 @@ def _needs_trust(path: Path | None) -> bool:
             bool(reaches_outside(path)) or any(s.url for s in read_layout(path).servers.values())
         )
     except ConfigError:
-        return False  # it stops the run, with its own error
+        return False  # the run reports this error later, and stops
 
 
 def _with_root(root: str, text: str) -> str:

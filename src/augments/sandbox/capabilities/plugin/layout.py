@@ -1,4 +1,4 @@
-"""Read a plugin, as the Agent Plugins format and Claude Code's lay one out."""
+"""Read a plugin in the Agent Plugins layout or in Claude Code's."""
 
 import re
 from dataclasses import dataclass, field
@@ -74,7 +74,7 @@ def read_layout(folder: Path) -> Layout:
     others = {*(name for name in _UNSUPPORTED_FILES if (top / name).exists()), *manifest.keys() & _UNSUPPORTED_KEYS}
     layout.unsupported += sorted(others)
     if not (manifests or layout.instructions or layout.skills or layout.servers):
-        raise ConfigError(f"{folder} is no plugin: it has no plugin.json, skills, instructions or MCP servers")
+        raise ConfigError(f"{folder} is not a plugin: it has no plugin.json, skills, instructions or MCP servers")
     return layout
 
 

@@ -59,9 +59,9 @@ class ReviewApi(SandboxCapability):
 
     _checks: dict[str, ReviewCheck] = PrivateAttr(default_factory=dict)
     _offered: dict[str, ReviewCheck] = PrivateAttr(default_factory=dict)
-    """Those that `skip` leaves."""
+    """The checks that `skip` does not exclude."""
     _last: tuple[object, ReviewReport] | None = PrivateAttr(default=None)
-    """What the tool last asked for and its report, so that later pages neither shift nor cost again."""
+    """The tool's last arguments and their report, so that later pages are consistent and need no new review."""
 
     async def initialize(self) -> None:
         self._checks = load_checks([self.checks] if self.checks else [])

@@ -13,7 +13,7 @@ from augments.sandbox.workspace.manifest import Manifest, Mount
 class ReviewCapability(ReviewApi, ApiCapability):
     """Find the hot spots in the workspace's Python code.
 
-    Its id starts the names of its tools. The programs that its checks ask run in the sandbox.
+    Its id starts the names of its tools. The programs that its checks call run in the sandbox.
     """
 
     type: Literal["review"] = "review"

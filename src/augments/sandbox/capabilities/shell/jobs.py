@@ -18,7 +18,7 @@ MAX_JOBS = 32
 MAX_KEPT = 4 * 1024 * 1024
 """Bytes in the file that holds a long output."""
 _QUIET = 0.4
-"""Seconds without output after which a job is taken to be waiting."""
+"""Seconds without output after which a job is assumed to be waiting."""
 
 
 class Job:
@@ -60,7 +60,7 @@ class Job:
         await asyncio.wait([self.task], timeout=within)
 
     async def wait_until_quiet(self, within: float) -> None:
-        """Wait until the job has said something and gone quiet, or has ended."""
+        """Wait until the job has printed something and then paused, or has ended."""
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
                 if not self.task.done():
@@ -136,7 +136,7 @@ class Jobs:
                     yield f"{name} has ended: {how}. `wait %{job.number}` reads its output."
 
     async def report(self, job: Job) -> CapabilityResult:
-        """The output since the last report, and how the job stands."""
+        """Return the output since the last report, and the job's status."""
         job.announced = job.task.done()
         error = job.task.exception() if job.task.done() else None
         if isinstance(error, FileNotFoundError) and error.filename == self.session.cwd:

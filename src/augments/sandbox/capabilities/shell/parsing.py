@@ -54,7 +54,7 @@ def programs(line: str, depth: int = 0) -> Iterator[Argv]:
 
     if depth > _MAX_DEPTH:
         raise ToolError("this command nests shells too deeply to be checked")
-    # The grammar splits a word at a continued line, and a comment is not continued, so both readings count.
+    # The grammar splits a word at a line continuation, and a comment has none, so parse both versions.
     readings = dict.fromkeys([line.replace("\\\n", ""), _AFTER_DELIMITER.sub(r"\1 &&", line)])
     pending = [Parser(_language()).parse(text.encode(errors="replace")).root_node for text in readings]
     while pending:
@@ -93,7 +93,7 @@ def _word(node: "Node") -> str:
 
 
 def _redirects(command: "Node") -> list["Node"]:
-    """The grammar hangs them on the statement that the command ends, which may be a whole list or pipeline."""
+    """The grammar attaches redirects to the statement that the command ends, which may be a list or a pipeline."""
     found, node = command.children_by_field_name("redirect"), command
     while (
         (above := node.parent) and above.type in ("list", "pipeline", "negated_command") and node.next_sibling is None
@@ -104,7 +104,7 @@ def _redirects(command: "Node") -> list["Node"]:
 
 def _words(command: "Node") -> Argv:
     nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
-    for redirect in _redirects(command):  # in `git >log push`, it takes `push` for a second file
+    for redirect in _redirects(command):  # in `git >log push`, the grammar parses `push` as a second file
         nodes += redirect.children_by_field_name("destination")[1:] + redirect.children_by_field_name("argument")
     return [_word(node) for node in nodes]
 

@@ -41,7 +41,7 @@ class Overflow:
         return f"{clip(text, room)}\n[{note}]", {"truncated": True, "output_file": file}
 
     async def _keep(self, text: str) -> str | None:
-        """The new file, which takes the oldest one's place."""
+        """Save the text in a new file, and return its path. The oldest file is deleted if there are too many."""
         file = f"{self._session.scratch}/output-{secrets.token_hex(3)}.txt"
         try:
             await self._session.write(file, text + "\n")
@@ -49,12 +49,12 @@ class Overflow:
             if len(self._files) > _KEPT_FILES:
                 await self._session.write_all({self._files.popleft(): None})
         except OSError:
-            pass  # a full disk must not cost the model the output that it can be shown
+            pass  # on a full disk, the model still gets the truncated output
         return file if file in self._files else None
 
 
 def plain(output: bytes) -> str:
-    """What would be left on a screen: no colours, and of a line that was redrawn, only its last state."""
+    """Return what a terminal would show: no colours, and only the last state of a line that was redrawn."""
     text = output.decode(errors="replace")
     if not _CONTROL.search(text):
         return text.removesuffix("\n")

@@ -1,4 +1,4 @@
-"""Commands that are refused, or wait for a yes. This is a guard rail: the sandbox is the boundary."""
+"""Commands that are refused or need approval. This only prevents mistakes: the sandbox is the security boundary."""
 
 import posixpath
 import shlex
@@ -20,7 +20,7 @@ class Rules:
         self._ask = {rule: shlex.split(rule) for rule in (*_ASKED, *ask)}
 
     def screen(self, line: str) -> str | None:
-        """Raise for a blocked command. For one that needs approval, give the reason."""
+        """Raise for a blocked command. For one that needs approval, return the reason."""
         commands = list(programs(line))
         blocked = ["rm -rf /"] * any(map(_wipes_root, commands)) + _hits(self._block, commands)
         if blocked:
@@ -37,7 +37,7 @@ def _hits(rules: dict[str, Argv], commands: list[Argv]) -> list[str]:
 
 
 def _matches(rule: Argv, argv: Argv) -> bool:
-    """A rule's plain words must lead the command's operands, and its options may stand anywhere."""
+    """A rule's plain words must be the command's first operands. Its options may appear anywhere."""
     if not fnmatchcase(argv[0], rule[0].rpartition("/")[2]):
         return False
     if not all(_has_option(argv, word) for word in rule[1:] if word.startswith("-")):

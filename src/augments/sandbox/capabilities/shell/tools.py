@@ -70,7 +70,7 @@ class RunCommandTool(_ShellTool):
 
 
 class WriteStdinTool(_ShellTool):
-    """`write_stdin`: types into a job, and gives its new output. It is offered only where there are terminals."""
+    """`write_stdin`: types into a job, and returns its new output. It is offered only where there are terminals."""
 
     name = "write_stdin"
     description = "Type into a running job, and get its new output."

@@ -1,4 +1,4 @@
-"""Clones for skills and plugins. Each is whole before it can be seen, and never changes once it can."""
+"""Cached clones for skills and plugins. A clone becomes visible only when complete, and then never changes."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ from augments.sandbox.workspace.manifest import GitSource
 from augments.sandbox.workspace.paths import join
 
 REFRESH = 3600
-"""Seconds for which a clone is reused, unless said."""
+"""The default number of seconds for which a clone is reused."""
 _GRACE = 7 * 24 * 3600
 """Seconds for which a replaced clone stays, for runs that still read from it."""
 

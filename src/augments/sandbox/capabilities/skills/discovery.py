@@ -28,12 +28,12 @@ class Skill:
 
     @property
     def folder(self) -> str:
-        """Its name, as far as that is safe for a folder."""
+        """Its name, with the characters that are unsafe in a folder name replaced."""
         return re.sub(r"[^\w.-]+", "-", self.text.name)[:60].strip(".-") or "skill"
 
 
 def discover(source: Path, shown: str, lazy: bool, warn: Warn) -> Iterator[Skill]:
-    """`shown` is how the user knows the folder."""
+    """`shown` is the folder's name in messages to the user."""
     top = Path(os.path.realpath(source))
     if not top.is_dir():
         raise ConfigError(f"the skills source {shown} is not a folder")

@@ -1,4 +1,4 @@
-"""Read SKILL.md as people publish it, which is often not quite YAML."""
+"""Parse SKILL.md. The front matter of published skills is often not valid YAML."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from augments.core.syntax import Malformed, parse_yaml
 from augments.core.text import decode
 
 MAX_DESCRIPTION = 1024
-"""What the format allows. A longer one is kept whole, and only shortened in the prompt."""
+"""The format's limit. A longer description is kept in full, and shortened only in the prompt."""
 
 Warn = Callable[[str], None]
 
@@ -33,11 +33,11 @@ def read(data: bytes, folder: str, warn: Warn) -> SkillText:
     name, description = _fields(fenced[1], warn) if fenced else ("", "")
     body = (fenced[2] if fenced else text).strip()
     if not name:
-        warn("it has no `name`, so it takes its folder's")
+        warn("it has no `name`, so the folder's name is used")
     elif name != folder:
-        warn(f"its name {name!r} differs from its folder's, and is the one that counts")
+        warn(f"its name {name!r} differs from its folder's, and is used instead")
     if not description:
-        warn("it has no `description`, so its first line serves")
+        warn("it has no `description`, so its first line is used")
         description = body.partition("\n")[0].strip("# ")[:MAX_DESCRIPTION]
     elif len(description) > MAX_DESCRIPTION:
         warn(f"its description is over {MAX_DESCRIPTION:,} characters, so the prompt has only the start")
@@ -52,17 +52,17 @@ def _fields(front: str, warn: Warn) -> list[str]:
     fields = []
     for key in ("name", "description"):
         value, typed = parsed.get(key) if isinstance(parsed, dict) else None, _as_typed(front, key)
-        # YAML would take the end of `description: Use for C #include errors` for a comment.
+        # YAML would treat the end of `description: Use for C #include errors` as a comment.
         cut = key == "description" and typed.startswith(f"{value} #")
         if typed and (cut or not isinstance(value, str)):
-            warn(f"its `{key}` is not valid YAML text, so it was taken as typed; quote it")
+            warn(f"its `{key}` is not valid YAML text, so it was read literally; quote it")
             value = typed[1:-1] if typed[0] in "'\"" and typed.find(typed[0], 1) == len(typed) - 1 else typed
         fields.append(" ".join(str(value or "").split()))
     return fields
 
 
 def _alone(front: str, key: str) -> object:
-    """A mistake elsewhere does not spoil a key that is sound."""
+    """Parse one key separately, so that a mistake elsewhere does not affect it."""
     try:
         parsed = parse_yaml(f"{key}: {_as_typed(front, key)}").value
     except Malformed:
@@ -71,6 +71,6 @@ def _alone(front: str, key: str) -> object:
 
 
 def _as_typed(front: str, key: str) -> str:
-    """All from a key's colon to the next key, without the mark of a block."""
+    """Return the text from a key's colon to the next key, without a block indicator such as `|`."""
     found = re.search(rf"^{key}[ \t]*:[ \t]*(?:[>|][-+\d]*[ \t]*$)?(.*?)(?=^[\w-]+:(?:\s|$)|^#|\Z)", front, re.S | re.M)
     return " ".join(found[1].split()) if found else ""

@@ -52,7 +52,7 @@ class LocalDirLazySkillSource(_FromFolder):
 
 class _FromGit(GitSource, SkillSource):
     refresh: Annotated[float, Safe(), Field(ge=0)] = REFRESH
-    """Seconds for which a clone is reused. That of a full commit id is reused for good."""
+    """Seconds for which a clone is reused. A clone of a full commit id never expires."""
 
 
 class GitRepoSkillSource(_FromGit):

@@ -20,7 +20,7 @@ class _Query(Spec):
 
 
 class LoadSkillTool(Tool[_Name]):
-    """`load_skill`: gives a skill's instructions, and copies its files in if they are not there yet."""
+    """`load_skill`: returns a skill's instructions, and copies its files in if they are not there yet."""
 
     name = "load_skill"
     description = "Get a skill's instructions, and its files."

@@ -26,7 +26,7 @@ class Hunk:
 
 
 def choose_hunks(wanted: Callable[[Hunk], bool], target: Target) -> Node | None:
-    """The version of the file that has only the wanted hunks. Those that the user's file has are not asked about."""
+    """Return the file with only the wanted hunks. `wanted` is not called for hunks that the user's file has already."""
     store, before, after = Store(), target.before, target.after
     both = texts(store, before, after) if before and after and before.kind == after.kind == "file" else None
     if not (before and after and both):

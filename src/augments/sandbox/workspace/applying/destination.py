@@ -1,4 +1,4 @@
-"""Where on the host a workspace's changes go back to, and which of those places need care."""
+"""Where on the host a workspace's changes are written, and which of those paths are risky."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.paths import join, parents, within
 from augments.sandbox.workspace.store import Node
 
-# Files that a shell, an editor, git or CI acts on with nobody asking it to.
+# Files that a shell, an editor, git or CI runs or loads automatically.
 _SELF_RUNNING = """
 .envrc .direnv/ .mise.toml mise.toml .mise/ .tool-versions
 **/.github/workflows/ **/.github/actions/ **/.gitea/workflows/ **/.forgejo/workflows/ .gitlab-ci.yml .gitlab/
@@ -53,7 +53,7 @@ class Destination:
     def is_risky(self, path: str, after: Node | None) -> bool:
         """Whether the host may run this file by itself."""
         full = Path(*home).as_posix().lower() if (home := self.home(path)) else ""
-        # The folder that an entry came from can be a risky one, and a link can stand in for a folder.
+        # The entry's source folder can itself be risky, and a link can replace a risky folder.
         names = [path.lower(), "/".join(full.split("/")[-path.count("/") - 3 :]).lstrip("/")]
         if after and after.kind == "link":
             names.append(f"{path.lower()}/workflows/x")

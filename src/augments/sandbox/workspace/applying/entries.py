@@ -1,4 +1,4 @@
-"""What is at a path on the host: read it with its owner and attributes, and make another like it."""
+"""Read a host path with its owner and attributes, and create a path with the same ones."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ else:
     from os import getxattr, listxattr, removexattr, setxattr
 
 _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
-"""What a file system answers when it lacks a feature, or the user lacks the right. Any other error is a failure."""
+"""Errors for a missing file system feature or a missing permission. Any other error is a failure."""
 _ABOUT_CONTENT = ("security.capability", "security.ima", "security.evm")
 
 
@@ -29,7 +29,7 @@ class Metadata(NamedTuple):
     """Extended attributes, which hold access control lists too, in base64."""
 
     def for_new_content(self) -> "Metadata":
-        """Without the attributes that vouch for the old bytes. The kernel drops or renews those on a write too."""
+        """Drop the attributes that are tied to the old content. The kernel drops or renews them on a write too."""
         return self._replace(attributes={k: v for k, v in self.attributes.items() if k not in _ABOUT_CONTENT})
 
 
@@ -45,12 +45,12 @@ def entry_from(data: Any) -> Entry | None:
 
 
 def same(one: Node | None, other: Node | None) -> bool:
-    """Modes do not count."""
+    """Whether kind and content are equal. Modes are ignored."""
     return (one and (one.kind, one.content)) == (other and (other.kind, other.content))
 
 
 def status(path: str) -> os.stat_result | None:
-    """Unlike `os.path.lexists`, this does not take an I/O error for absence."""
+    """Unlike `os.path.lexists`, this does not treat an I/O error as a missing file."""
     try:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -58,12 +58,12 @@ def status(path: str) -> os.stat_result | None:
 
 
 def is_folder(path: str) -> bool:
-    """A link to one is not."""
+    """False for a link to a folder."""
     return bool((found := status(path)) and stat.S_ISDIR(found.st_mode))
 
 
 def read_entry(path: str, store: Store) -> Entry | None:
-    """A file's content is put in the store. Whatever is neither file nor link is given as a folder."""
+    """Store a file's content, and return its entry. Anything but a file or a link is returned as a folder."""
     if (found := status(path)) is None:
         return None
     mode = stat.S_IMODE(found.st_mode)
@@ -96,7 +96,7 @@ def _attributes(path: str) -> dict[str, str]:
 
 
 def create(path: str, entry: Entry, store: Store) -> list[str]:
-    """Make a file, link or folder. Give what the user may not set on it, such as "owner"."""
+    """Create a file, link or folder. Return the metadata that the user was not allowed to set, such as "owner"."""
     node, metadata = entry
     if node.kind == "link":
         os.symlink(node.content, path)
@@ -138,6 +138,6 @@ def _allowed(change: Any, *arguments: object) -> bool:
 
 
 def remove(path: str) -> None:
-    """A file or link, if it is there."""
+    """Remove a file or link, if it exists."""
     with suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)

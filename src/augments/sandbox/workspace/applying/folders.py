@@ -1,4 +1,4 @@
-"""The folders that an apply makes and removes. Changes name only files, so these follow from them."""
+"""The folders that an apply creates and removes. Changes list only files, so the folders are derived from them."""
 
 import os
 
@@ -26,7 +26,7 @@ def plan_folders(writes: Writes, undoing: Writes | None) -> None:
 
 
 def _remove_empty(writes: Writes, folders: set[str]) -> set[str]:
-    """Also those that a file takes the place of. Give every path that goes away."""
+    """Plan to remove empty folders, and folders that a file replaces. Return every path that is removed."""
     gone = {step.path for step in writes.steps if not step.new}
     replaced = (step.path for step in writes.steps if step.new and not step.old and is_real_folder(step.path))
     for folder in sorted(folders.union(inner for top in replaced for inner, _, _ in os.walk(top)), reverse=True):

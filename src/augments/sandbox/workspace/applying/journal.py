@@ -1,11 +1,11 @@
-"""Carry out writes so that no crash leaves half of them. The journal's suffix says how far it got.
+"""Perform writes so that a crash never leaves them half done. The journal's suffix records the progress.
 
-    .staging    Drafts may exist, and nothing of the user's has changed. To end it, remove the drafts.
-    .writing    The drafts and the old contents are on disk, and files are being replaced. It can be finished or not.
+    .staging    Drafts may exist, and nothing of the user's has changed. To recover, remove the drafts.
+    .writing    The drafts and the old contents are on disk, and files are being replaced. Finish it or roll it back.
     .reverting  The old contents are being put back.
     .done       Every file is in place and on disk. Only the receipt is left to put in place.
 
-Each step waits for the disk before the suffix changes, and can be repeated.
+Each step is synced to disk before the suffix changes, and can be repeated.
 """
 
 import json
@@ -43,7 +43,7 @@ class Journal:
             check_format(data["format"], FORMAT, file)
             return cls(file, data["what"], data["folders"], Writes.from_data(data), data["receipt"])
         except (OSError, ValueError, KeyError, TypeError) as error:
-            advice = "it is the journal of an apply that did not end; check your files, and then delete it"
+            advice = "it is the journal of an apply that did not finish; check your files, and then delete it"
             raise StateError(f"cannot read {file}: {advice}") from error
 
     @classmethod
@@ -52,7 +52,7 @@ class Journal:
         return cls(file, what, sorted(set(folders)), writes, str(receipt) if receipt else None)
 
     def carry_out(self, receipt: bytes) -> list[str]:
-        """Give warnings. After an error or an interruption all is as it was, or else the error says what is left."""
+        """Return warnings. After an error or an interruption nothing has changed, or else the error says what has."""
         try:
             self._stage(receipt)
             self._enter(_WRITING)
@@ -71,7 +71,7 @@ class Journal:
         write_new(self.file, [data])
         sync([self.file])
         self._enter(_STAGING)
-        if self.receipt:  # written now, so that no file changes unless the change can be noted
+        if self.receipt:  # written first, so that no file changes unless the change can be recorded
             try:
                 write_new(self._receipt_draft, [receipt])
                 sync([self._receipt_draft, os.path.dirname(self.receipt)])
@@ -88,7 +88,7 @@ class Journal:
         sync([self.file.parent])
 
     def _close(self) -> None:
-        """End it from `.staging` or `.done`."""
+        """Clean up and delete the journal, from the state `.staging` or `.done`."""
         if self.receipt and status(self._receipt_draft):
             if self.file.suffix == _DONE:
                 os.rename(self._receipt_draft, self.receipt)
@@ -110,7 +110,7 @@ class Journal:
                 self.end(may_finish=False) if found else "finished" if self.file.suffix == _DONE else "rolled back"
             )
         except (OSError, AugmentsError) as again:
-            later = "the next augments command ends it"
+            later = "the next augments command recovers it"
             if self.file.suffix == _DONE and isinstance(error, Exception):
                 return [*self._writer.warnings, f"the files are written, but not the receipt ({cause}); {later}"]
             stuck = f"{self.what} failed ({cause}) and cannot be rolled back now ({_cause(again)}); {later}"
@@ -126,7 +126,7 @@ class Journal:
         raise error
 
     def end(self, may_finish: bool = True) -> str:
-        """Finish it or roll it back, from wherever it stopped. Say which."""
+        """Finish it or roll it back, from wherever it stopped. Return a text that says which."""
         kept: Iterable[str] = ()
         sync([self.file.parent])
         if self.file.suffix in (_WRITING, _REVERTING):
@@ -136,10 +136,10 @@ class Journal:
                 kept = self._roll_back()
         self._close()
         outcome = "finished" if self.file.suffix == _DONE else "rolled back"
-        return outcome + (f", but for {', '.join(kept)}, which you have changed since" if kept else "")
+        return outcome + (f", except for {', '.join(kept)}, which you have changed since" if kept else "")
 
     def _finish(self) -> bool:
-        """Only if the user has neither touched a file that is still to be written, nor taken one back."""
+        """Try to finish. Return False if the user has changed a file that is still to be written, or reverted one."""
         writer, steps = self._writer, self._writes.steps
         pending = [step for step in steps if writer.is_pending(step)]
         waiting = {step.path for step in pending}
@@ -157,7 +157,7 @@ class Journal:
         return True
 
     def _roll_back(self) -> list[str]:
-        """Give the files that stay as they are, because the user's edits since cannot be told from the apply's."""
+        """Return the files that are left unchanged, because the user's later edits conflict with the rollback."""
         self._enter(_REVERTING)
         plan = reverse(self._writes, [s for s in self._writes.steps if not self._writer.is_pending(s)], "keep")
         back = Writer(plan.writes, f".augments-{self.file.stem}-back")
@@ -173,9 +173,9 @@ class Journal:
 
 
 def _may_be_missing(steps: list[Step], drafts_left: bool) -> bool:
-    """Whether a step that has no draft is not in its file: the user reverted it, or removed the drafts.
+    """Whether a step with no draft may be missing from its file: the user reverted it, or removed the drafts.
 
-    An edit that conflicts with a step tells nothing. Then the step counts as done only if other drafts are left.
+    If the file conflicts with the step, we cannot tell. The step then counts as done only if other drafts are left.
     """
     doubtful = [step for step in steps if step.new and not holds(step.path, step.new.node)]
     if any(holds(step.path, node_of(step.old)) for step in doubtful):
@@ -197,12 +197,12 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def exclusive(wait: float = _WAIT) -> Iterator[None]:
-    """Applies take turns. Whoever holds this knows that every other journal's process is gone."""
+    """Lock out other applies. While this is held, any other journal belongs to a process that has exited."""
     lock = FileLock(state_folder(".") / f"{APPLYING}.lock", mode=0o600, thread_local=False)
     try:
         lock.acquire(timeout=wait, poll_interval=0.01)
     except Timeout:
-        raise StateError(f"another apply has been going on for over {wait:g} s; try again when it has ended") from None
+        raise StateError(f"another apply has been running for over {wait:g} s; try again when it has ended") from None
     except OSError as error:
         raise StateError(f"cannot lock {lock.lock_file}: {error.strerror}") from error
     try:
@@ -217,9 +217,9 @@ def journal_files() -> list[Path]:
 
 
 def recover_locked(paths: Iterable[str] | None, receipt: Path | None = None) -> Iterator[str]:
-    """End what crashes have left in or above these host paths, or for this receipt, and say how. Hold `exclusive`.
+    """Recover crashed applies that affect these host paths or this receipt, and yield each outcome. Hold `exclusive`.
 
-    What cannot be ended is an error. With None for `paths` it ends all that it can, and only says what it could not.
+    A failed recovery raises. If `paths` is None, all journals are recovered, and failures are yielded as text.
     """
     for file in journal_files():
         if file.suffix == _NEW:
@@ -245,11 +245,11 @@ def _recover(journal: Journal) -> Iterator[str]:
             yield f"{about}, and that folder is not there now; put it back, or delete {journal.file}"
     except (OSError, AugmentsError) as error:
         advice = f"fix that and try again, or delete {journal.file} to leave the files as they are"
-        raise WorkspaceError(f"{about}, and cannot be ended: {_cause(error)}; {advice}") from error
+        raise WorkspaceError(f"{about}, and cannot be recovered: {_cause(error)}; {advice}") from error
 
 
 def recover(paths: Iterable[str]) -> list[str]:
-    """`recover_locked`, for whoever is about to read these host paths. It waits for an apply that is writing there."""
+    """Call `recover_locked` before reading these host paths. It waits for an apply that is writing there."""
     paths = list(paths)
     for file in journal_files():
         with suppress(StateError):  # it has just been renamed, or is damaged
@@ -261,12 +261,12 @@ def recover(paths: Iterable[str]) -> list[str]:
 
 
 def finished_undo(outcomes: Iterable[str], run_id: str) -> bool:
-    """Whether recovery has just finished this run's undo. Asking for it again must not take it back."""
+    """Whether recovery has just finished this run's undo. If so, repeating the command must not reverse that undo."""
     return any(text.startswith(f"the undo of run {run_id} ") and text.endswith(" finished") for text in outcomes)
 
 
 def recover_all() -> list[str]:
-    """`recover_locked` for every folder, unless an apply is going on."""
+    """`recover_locked` for every folder, unless an apply is running."""
     with suppress(StateError), exclusive(wait=0):
         return list(recover_locked(None))
     return []

@@ -17,7 +17,7 @@ def _readers(mode: int) -> int:
 
 
 def new_entry(node: Node, old: Entry | None, restored: Metadata | None) -> Entry:
-    """A file keeps the metadata of the one that it replaces. A new one is no more open than it was in the sandbox."""
+    """A file keeps the metadata of the one it replaces. A new one gets no wider permissions than in the sandbox."""
     if old and old.metadata and old.node.kind == node.kind:
         return Entry(node, old.metadata if same(old.node, node) else old.metadata.for_new_content())
     if restored or node.kind == "link":
@@ -28,7 +28,7 @@ def new_entry(node: Node, old: Entry | None, restored: Metadata | None) -> Entry
 def follow_renames(writes: Writes) -> None:
     """A new file with the content of a removed one takes its mode and metadata.
 
-    The new folders above it take those of the removed folders, also if only the file's name is the same.
+    Its new parent folders take those of the removed folders. For folders, a matching file name is enough.
     """
     removed = [(s.path, s.old) for s in writes.steps if s.old and not s.new and s.old.node.kind == "file"]
     by_name = {os.path.basename(path): path for path, _ in removed}

@@ -33,7 +33,7 @@ class Applied:
     merged: tuple[str, ...]
     """Those of `paths` that were merged with the user's own edits."""
     homeless: tuple[str, ...]
-    """Changes that were not applied, because their entry came from no folder on the host."""
+    """Changes that were not applied, because their entry has no source folder on the host."""
     conflicted: tuple[str, ...] = ()
     """Those of `paths` that now have conflict markers."""
     kept: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -55,7 +55,7 @@ class Request:
     files: Mapping[str, tuple[Node | None, Node | None]]
     """Each chosen change's two states."""
     whole: bool
-    """Whether they are all the changes, so that what is missing from them has been taken back."""
+    """Whether `files` has all the changes. If so, an applied file that is not in it has been reverted by the agent."""
     skipped: Collection[str]
     """Paths that are missing from the changes for another reason."""
     destination: Destination
@@ -66,7 +66,7 @@ class Request:
     again: bool = False
     by_name: Collection[str] = ()
     choose: Callable[[Target], Node | None] | None = None
-    """Gives the version to apply in place of a target's `after`. Its `before` leaves the file out."""
+    """Returns the version to apply instead of a target's `after`. Returning `before` skips the file."""
 
 
 def apply(request: Request) -> Applied:
@@ -82,7 +82,7 @@ def apply(request: Request) -> Applied:
         targets, homeless = _targets(request, receipt)
         newer = [] if request.again else _applied_later(request, receipt)
         if asked_about not in (None, targets):
-            raise StateError("another apply of these changes came in between; choose again")
+            raise StateError("another apply of these changes ran in the meantime; choose again")
         applied_before = not all(target.is_change for target in targets)
         targets = [replace(t, after=chosen[t.name]) if t.name in chosen else t for t in targets]
         plan = make_plan(targets, "mark" if request.merge else "refuse")
@@ -93,7 +93,7 @@ def apply(request: Request) -> Applied:
 
 
 def _targets(request: Request, receipt: Receipt) -> tuple[list[Target], tuple[str, ...]]:
-    """Each with what was last applied there as its `before`. Also give the changes that have nowhere to go."""
+    """Return the targets, with the last applied version as `before`, and the changes that have no destination."""
     if request.receipts.torn and _applied_later(request, receipt) and not request.again:
         raise StateError("the run's last checkpoint is lost, and you have applied it already; your files are newer")
     destination, to = request.destination, request.to
@@ -145,7 +145,7 @@ def _follow_moved_folders(receipt: Receipt) -> None:
 
 
 def _forget_replaced_folders(receipt: Receipt) -> None:
-    """A folder that was removed or cloned anew has had nothing applied. One that was restored from a backup has."""
+    """Forget what was applied to a folder that was removed or cloned again, but not to one restored from a backup."""
     for folder, known in list(receipt.folders.items()):
         with suppress(OSError):
             if os.path.isdir(folder):
@@ -175,7 +175,7 @@ def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt
         for folder in folders:
             make_folders(Path(folder))
             receipt.folders[folder] = identity(folder)
-        if run := request.receipts.run:  # a run that is still going on may not have synced the log that these are from
+        if run := request.receipts.run:  # a live run may not have synced the log that has these changes
             sync(run.glob("*.jsonl"))
     except OSError as error:
         raise ApplyError({str(error.filename): str(error.strerror)}) from error
@@ -186,7 +186,7 @@ def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt
 
 
 def undo(receipts: Receipts, destination: Callable[[], Destination], merge: bool, dry_run: bool) -> Applied:
-    """Take back the last apply or undo. With `merge`, an undo that left conflicts is completed instead."""
+    """Reverse the last apply or undo. With `merge`, an undo that left conflicts is completed instead."""
     known = receipts.load(destination).last
     with _alone(known.folders if known else (), receipts):
         receipt = receipts.load(destination)
@@ -201,7 +201,7 @@ def undo(receipts: Receipts, destination: Callable[[], Destination], merge: bool
         if dry_run or not (earlier or plan.writes):
             return _outcome(plan, [])
         writes = plan.writes
-        if last is not previous:  # so that the next undo takes both parts back
+        if last is not previous:  # so that the next undo reverses both parts
             writes, earlier = previous.writes + writes, previous.earlier | earlier
         unrestored = {path: record for path, record in last.earlier.items() if path not in restored}
         rest = replace(last, writes=Writes(left, last.writes.made), earlier=unrestored, rest=None) if left else None
@@ -227,7 +227,7 @@ def _undoable(receipt: Receipt, receipts: Receipts) -> Last:
 
 
 def _show_respelled(plan: Plan, records: Mapping[str, Record]) -> None:
-    """A file that only gets its old spelling back is in no step."""
+    """Report the files whose name only returns to its old spelling. They have no step."""
     respelled, shown = set(map(folded, plan.writes.respelled)), {folded(name) for name, _, _ in plan.shown}
     for path, record in records.items() if respelled else ():
         is_respelled = not respelled.isdisjoint(map(folded, [path, *above(path)]))
@@ -238,7 +238,7 @@ def _show_respelled(plan: Plan, records: Mapping[str, Record]) -> None:
 def note_branch(
     receipts: Receipts, destination: Destination, branch: str, files: Mapping[str, Node | None]
 ) -> list[str]:
-    """Note that a branch has these changes, so that the run does not count as unapplied. Give warnings."""
+    """Record that a branch has these changes, so that the run does not count as unapplied. Return warnings."""
     with _alone((), receipts):
         receipt = receipts.load(lambda: destination)
         receipt.branched |= files
@@ -248,7 +248,7 @@ def note_branch(
 
 @contextmanager
 def _alone(folders: Iterable[str], receipts: Receipts) -> Iterator[None]:
-    """Hold the lock, once what a crash has left there is ended."""
+    """Take the apply lock, and first recover any crashed apply in these folders."""
     with journal.exclusive():
         for outcome in journal.recover_locked(list(folders), receipts.file):
             logging.getLogger("augments").warning(outcome)

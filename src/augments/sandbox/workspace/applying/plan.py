@@ -1,4 +1,4 @@
-"""Decide what to write so that the host has some changes, on top of what the user has done since. It only reads."""
+"""Plan the writes that apply changes on top of the user's own edits. This module writes nothing to the user's files."""
 
 import os
 import stat
@@ -61,7 +61,7 @@ class Target:
 
 
 class Plan:
-    """`make_plan` and `reverse` give one."""
+    """Created by `make_plan` and `reverse`."""
 
     def __init__(self, targets: Sequence[Target], markers: bool, undoing: Writes | None) -> None:
         self._store, self._spelling, self._markers, self._undoing = Store(), Spelling(), markers, undoing
@@ -100,7 +100,7 @@ class Plan:
             self.refusals[target.name] = str(error.strerror)
 
     def _place(self, targets: list[Target]) -> None:
-        """Give each target the spelling that its folder lists. Two that then meet are one file, renamed."""
+        """Spell each target as its folder lists it. Two targets that then have one path are a rename of one file."""
         meeting: dict[str, list[tuple[Target, Target]]] = defaultdict(list)
         for target in targets:
             with self._noting(target):
@@ -113,7 +113,7 @@ class Plan:
             (given, listed), others = group[0], [other for other, _ in group[1:]]
             with self._noting(given):
                 if others and (others[0].after or others[1:]):
-                    raise _Refused(f"this file system takes it for {others[0].name}")
+                    raise _Refused(f"this file system treats it as the same file as {others[0].name}")
                 if others and given.after:
                     listed = replace(listed, before=given.before or others[0].before)
                     self._renamed_from[path] = others[0].name
@@ -121,12 +121,12 @@ class Plan:
                 elif (
                     not given.before and os.path.basename(given.path) != os.path.basename(path) and not is_folder(path)
                 ):
-                    raise _Conflict(f"conflict: this file system takes it for your {listed.path}")
+                    raise _Conflict(f"conflict: this file system treats it as the same file as your {listed.path}")
                 self._targets[path] = listed
         self._refuse_twins()
 
     def _respell(self, old: Target, new: Target, listed: Target, in_use: set[str]) -> None:
-        """A folder on the way takes the new spelling too, unless some file stays under the old one."""
+        """Rename the parent folders to the new spelling too, unless some file stays under the old one."""
         was, now, there = (target.full for target in (old, new, listed))
         while was != now:
             if os.path.basename(now) != os.path.basename(there) and was not in in_use:
@@ -134,12 +134,12 @@ class Plan:
             was, now, there = map(os.path.dirname, (was, now, there))
 
     def _refuse_twins(self) -> None:
-        """Two new names that differ by case alone, where case is ignored."""
+        """Refuse two new names that differ only in case, if the file system ignores case."""
         first: dict[str, Target] = {}
         for target in (target for target in self._targets.values() if target.after):
             twin = first.setdefault(target.full.lower(), target)
             if twin is not target and self._spelling.ignores_case(next(filter(is_folder, above(target.full)), "/")):
-                self.refusals[target.name] = f"this file system takes it for {twin.name}"
+                self.refusals[target.name] = f"this file system treats it as the same file as {twin.name}"
 
     def _goes_away(self, path: str) -> bool:
         return path in self._targets and self._targets[path].after is None
@@ -309,7 +309,7 @@ def repeat(steps: Iterable[Step]) -> Plan:
 
 
 def reverse(writes: Writes, steps: Iterable[Step], on_conflict: OnConflict) -> Plan:
-    """The plan that takes these steps of `writes` back."""
+    """Return the plan that reverses these steps of `writes`."""
     targets = [_as_target(step, step.new, step.old) for step in steps]
     plan = make_plan(targets, on_conflict, writes)
     for path, name in writes.respelled.items():

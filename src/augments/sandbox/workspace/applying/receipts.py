@@ -1,4 +1,4 @@
-"""What has been applied, and where. It is the merge base of the next apply, and what undo takes back."""
+"""What has been applied, and where. It is the merge base of the next apply, and what undo reverses."""
 
 import fcntl
 import json
@@ -29,7 +29,7 @@ class Record(NamedTuple):
     original: Node | None
     applied: Node | None
     stays: bool = False
-    """Whether it stays when the changes no longer have it: git ignores it, or the user had the same file already."""
+    """Keep the file when the changes no longer have it: git ignores it, or the user had the same file already."""
     version: int = 0
     """The `Receipts.version` of the changes that it came from."""
     apply_id: str = ""
@@ -40,7 +40,7 @@ class Last:
     """The last apply or undo that changed anything."""
 
     id: str
-    """An undo has the id of the apply that it takes back or brings back."""
+    """An undo has the id of the apply that it reverses or restores."""
     time: float
     undone: bool
     folders: list[str]
@@ -65,7 +65,7 @@ class Receipt:
     """In a fork: the run whose records it started with."""
 
     def note(self, records: Mapping[str, Record | None]) -> dict[str, Record | None]:
-        """Give the records that these replace."""
+        """Store the records, and return those that they replace."""
         earlier = {path: self.files.get(path) for path, record in records.items() if self.files.get(path) != record}
         self.files = {path: record for path, record in {**self.files, **records}.items() if record}
         return earlier
@@ -75,7 +75,7 @@ class Receipt:
 
 
 def identity(folder: str) -> list[int]:
-    """It differs for a folder that was removed and made again, though the new one often gets the same inode."""
+    """Return an id that changes when the folder is removed and created again, even if the inode is reused."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         found = os.fstat(descriptor)
@@ -94,7 +94,7 @@ class Receipts:
 
     run: Path | None = None
     version: int = 0
-    """Later changes of one run or session have a higher one. For a run it is the size of its checkpoints."""
+    """Increases with later changes of one run or session. For a run it is the size of its checkpoints."""
     torn: bool = False
     """Whether a later checkpoint was lost."""
     held: bytearray = field(default_factory=bytearray)
@@ -104,7 +104,7 @@ class Receipts:
         return self.run and self.run / NAME
 
     def load(self, destination: Callable[[], Destination]) -> Receipt:
-        """Format 1 has no host paths, so only for that is `destination` called."""
+        """`destination` is called only for format 1, which has no host paths."""
         try:
             data = self.file.read_bytes() if self.file else self.held
             return self._decode(json.loads(data), destination) if data or self.file else Receipt()
@@ -135,14 +135,14 @@ class Receipts:
             Receipts(fork)._save(replace(receipt, files=files, last=None, copied_from=applied_by))
 
     def forget_newer(self) -> None:
-        """For a run that goes on from before a lost checkpoint, so that no apply takes the lost work back."""
+        """Drop a lost checkpoint's records when a run resumes from before it, so that no apply reverts that work."""
         with suppress(StateError):
             receipt = self.load(Destination)
             if receipt.note({path: None for path, record in receipt.files.items() if record.version > self.version}):
                 self._save(receipt)
 
     def update_copies(self, old: Mapping[str, Record | None], new: Mapping[str, Record | None]) -> None:
-        """A run and its forks hold copies of the same records. Where another has an `old` one, give it the `new`."""
+        """A run and its forks hold copies of the same records. Replace `old` with `new` in the other runs."""
         ids = {path: record.apply_id for path, record in old.items() if record and record.apply_id}
 
         def updates(records: Mapping[str, Record | None]) -> dict[str, Record | None]:

@@ -1,4 +1,4 @@
-"""Names on file systems that ignore case or normalise Unicode, where one file answers to several."""
+"""Names on file systems that ignore case or normalise Unicode, where one file has several names."""
 
 import os
 import unicodedata
@@ -9,7 +9,7 @@ from augments.sandbox.workspace.applying.entries import is_folder, status
 
 
 def folded(name: str) -> str:
-    """The same for any two names that some file system takes for one."""
+    """Return a key that is equal for any two names that some file system treats as the same."""
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).upper().casefold())
 
 
@@ -44,11 +44,11 @@ def _names(folder: str) -> frozenset[str]:
 
 
 def respell(path: str, name: str, spare: str) -> None:
-    """Give a file or folder another spelling of its name. It passes through the name `spare` only if it must."""
+    """Rename a file or folder to another spelling of its name. The temporary name `spare` is used only if needed."""
     folder, old = os.path.split(path)
     if name in _names(folder) or status(path) is None:
         return
     os.rename(f"{folder}/{Spelling().listed(folder, old)}", f"{folder}/{name}")
-    if name not in _names(folder):  # Linux takes a rename onto the same file for done
+    if name not in _names(folder):  # on Linux, a rename onto the same file does nothing
         os.rename(f"{folder}/{name}", spare)
         os.rename(spare, f"{folder}/{name}")

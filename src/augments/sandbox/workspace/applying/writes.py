@@ -46,7 +46,7 @@ class Writes:
     removed: dict[str, Entry] = field(default_factory=dict)
     """Folders that end up empty."""
     respelled: dict[str, str] = field(default_factory=dict)
-    """By path, the new spelling of its last part, where the file system takes both for one name."""
+    """By path, the new spelling of its last part, where the file system treats both as one name."""
 
     def __bool__(self) -> bool:
         return bool(self.steps or self.respelled)
@@ -78,7 +78,7 @@ def way_to(folder: str, path: str) -> list[str]:
 
 
 def is_real_folder(path: str) -> bool:
-    """With no link on the way to it."""
+    """Whether it is a folder, and no part of its path is a link."""
     return all(map(is_folder, [path, *above(path)]))
 
 
@@ -110,7 +110,7 @@ class Writer:
         sync([*files, *(os.path.dirname(draft) for draft in self.drafts.values())])
 
     def is_pending(self, step: Step) -> bool:
-        """Whether a step is still to be done. It holds from the end of `stage` on."""
+        """Whether a step is still to be done. Valid only after `stage` has finished."""
         if step.new:
             written = not same(node_of(step.old), step.new.node) and holds(step.path, step.new.node)
             return status(self.drafts[step.path]) is not None and not written
@@ -128,7 +128,7 @@ class Writer:
         return old is None or old.kind == "link" or stat.S_IMODE(os.lstat(step.path).st_mode) == old.mode
 
     def _is_reachable(self, step: Step) -> bool:
-        """Whether the way to its path is all folders, with no link."""
+        """Whether every parent of its path is a folder, and none is a link."""
         return all(map(is_folder, way_to(step.folder, step.path)))
 
     def swap(self, steps: list[Step]) -> None:
@@ -154,14 +154,14 @@ class Writer:
             respell(path, writes.respelled[path], self._spare(path))
 
     def _make_folder(self, folder: str, entry: Entry) -> None:
-        """One with a mode and an owner of its own is drafted too, so that it never appears without them."""
+        """A folder with its own mode and owner is created as a draft first, so that it never appears without them."""
         if not is_real_folder(os.path.dirname(folder)):
-            raise ApplyError({folder: "the way to it changed just now; try again"})
+            raise ApplyError({folder: "a parent folder changed just now; try again"})
         if entry.metadata:
             create(draft := f"{os.path.dirname(folder)}/{self._prefix}-folder", entry, self._store)
             sync([draft])
             os.rename(draft, folder)
-            sync([os.path.dirname(folder)])  # else what goes into it could turn up under the draft's name
+            sync([os.path.dirname(folder)])  # or a crash could leave its files under the draft's name
         else:
             create(folder, entry, self._store)
 
@@ -172,12 +172,12 @@ class Writer:
         sync(folder for folder in sorted(folders) if is_folder(folder))
 
     def _check(self, step: Step) -> None:
-        """Look once more, just before the file is replaced."""
+        """Check the file again, just before it is replaced."""
         if self._is_reachable(step) and self._is_untouched(step):
             return
         twins = (s.name for s in self._writes.steps if s is not step and folded(s.path) == folded(step.path))
         if twin := next(twins, None):
-            raise ApplyError({step.name: f"this file system takes it for {twin}"})
+            raise ApplyError({step.name: f"this file system treats it as the same file as {twin}"})
         raise ApplyError({step.name: "it changed just now; try again"})
 
     def _remove(self, steps: list[Step], folders: set[str]) -> None:
@@ -198,7 +198,7 @@ class Writer:
         return f"{os.path.dirname(path)}/{self._prefix}.{sorted(self._writes.respelled).index(path)}"
 
     def end_respelling(self) -> None:
-        """Give its name back to what a crash left under a spare one."""
+        """Restore the name of anything that a crash left under a temporary name."""
         for path in sorted(self._writes.respelled):
             if status(spare := self._spare(path)):
                 if status(path):
@@ -211,7 +211,7 @@ class Writer:
         return all(map(is_folder, set(map(os.path.dirname, self.drafts.values()))))
 
     def tidy(self, *kinds: str) -> None:
-        """Remove the drafts, or those whose names go on with one of `kinds`, also from a folder that was moved."""
+        """Remove all drafts, or only those of the given `kinds`, also from a folder that was moved."""
         steps, starts = self._writes.steps, tuple(f"{self._prefix}-{kind}" for kind in kinds or [""])
         folders = {folder for step in steps for folder in above(step.path) if len(folder) >= len(step.folder)}
         folders.update(map(os.path.dirname, [*self._writes.made, *self._writes.removed]))
