@@ -5,7 +5,7 @@ from support.folders import fill
 
 from augments import ConfigError, review_project
 from augments.review.context import build_context
-from augments.review.graphs import reach, tangles
+from augments.review.graphs import find_cycles, reach
 from augments.review.project import HostProject
 
 FUNCTION = "def work():\n    pass\n"
@@ -92,13 +92,13 @@ async def test_only_imports_that_run_at_load_make_a_cycle(tmp_path):
     ]
 
 
-def test_tangles_are_the_groups_that_reach_one_another():
+def test_cycles_are_the_groups_that_reach_one_another():
     chance = random.Random(1)
     for _ in range(200):
         graph = {node: set(chance.sample("abcdefgh", chance.randrange(3))) for node in "abcdefgh"}
         groups = {frozenset(b for b in reach(graph, a) if a in reach(graph, b)) for a in graph} - {frozenset()}
-        assert sorted(group for group, _ in tangles(graph)) == sorted(map(sorted, groups))
-        assert all(ring[at] in graph[ring[at - 1]] for _, ring in tangles(graph) for at in range(len(ring)))
+        assert sorted(group for group, _ in find_cycles(graph)) == sorted(map(sorted, groups))
+        assert all(ring[at] in graph[ring[at - 1]] for _, ring in find_cycles(graph) for at in range(len(ring)))
 
 
 async def test_reexports(tmp_path):

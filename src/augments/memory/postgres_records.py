@@ -133,7 +133,7 @@ class PostgresRecords(SqlRecords):
     def _run_many(self, statement: str, rows: Iterable[Row]) -> None:
         self._db.cursor().executemany(statement.replace("?", "%s"), rows)
 
-    def _claim(self, scope: str) -> int:
+    def _lock(self, scope: str) -> int:
         # The lock also makes a scope's notes commit in the order of their `seq`.
         while not (rows := self._run("SELECT number FROM augments_scopes WHERE name = ? FOR UPDATE", scope)):
             self._run("INSERT INTO augments_scopes (name) VALUES (?) ON CONFLICT DO NOTHING", scope)

@@ -46,7 +46,7 @@ class Memory:
 
     async def store_many(self, notes: Iterable[NewNote | str]) -> builtins.list[Note]:
         """Store up to 10,000 notes atomically."""
-        given = builtins.list(islice(_several(notes, "notes"), MAX_BULK_NOTES + 1))
+        given = builtins.list(islice(_checked_list(notes, "notes"), MAX_BULK_NOTES + 1))
         if len(given) > MAX_BULK_NOTES:
             raise ConfigError(f"at most {MAX_BULK_NOTES:,} notes can be stored at once")
 
@@ -104,15 +104,15 @@ class Memory:
         Raises `StaleSummaryError`, and changes nothing, if the summary has another revision by now or
         one of the notes is gone: the text would undo a consolidation, a `clear` or a `forget`.
         """
-        text, ids = checked_text(text, "a summary", MAX_SUMMARY_CHARS), builtins.list(_several(covers, "covers"))
+        text, ids = checked_text(text, "a summary", MAX_SUMMARY_CHARS), builtins.list(_checked_list(covers, "covers"))
         if not isinstance(revision, int) or isinstance(revision, bool):
             raise ConfigError(f"revision must be the number that summary() returned, not {revision!r:.100}")
         if ids and not text.strip():
             raise ConfigError("an empty summary cannot cover any note")
 
         def cover(records: Records) -> None:
-            if strangers := [id for id in ids if not is_id(id)]:
-                raise ConfigError(f"covers has {strangers[0][:100]!r}, which is not the id of a note")
+            if invalid := [id for id in ids if not is_id(id)]:
+                raise ConfigError(f"covers has {invalid[0][:100]!r}, which is not the id of a note")
             records.cover(self._scope, text, ids, revision)
 
         await self._run(cover)
@@ -123,7 +123,7 @@ def _filter(type: MemoryType | None) -> MemoryType | None:
     return None if type is None else checked_type(type)
 
 
-def _several(items: Iterable[Any], name: str) -> Iterable[Any]:
+def _checked_list(items: Iterable[Any], name: str) -> Iterable[Any]:
     if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
         raise ConfigError(f"{name} must be a list, not {type(items).__name__}")
     return items

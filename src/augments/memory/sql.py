@@ -61,7 +61,7 @@ class SqlRecords(Records):
     def _run_many(self, statement: str, rows: Iterable[Row]) -> None: ...
 
     @abstractmethod
-    def _claim(self, scope: str) -> int:
+    def _lock(self, scope: str) -> int:
         """Return the scope's number, creating it if needed. Lock it against writers until the transaction ends."""
 
     @abstractmethod
@@ -102,7 +102,7 @@ class SqlRecords(Records):
 
     def add(self, scope: str, notes: Sequence[Note]) -> None:
         with self._transaction(write=True):
-            number = self._claim(scope)
+            number = self._lock(scope)
             self._run_many(
                 "INSERT INTO augments_notes (scope, id, type, content, metadata, created) VALUES (?, ?, ?, ?, ?, ?)",
                 ((number, n.id, n.type, n.content, json.dumps(n.metadata), n.created.isoformat()) for n in notes),
@@ -129,7 +129,7 @@ class SqlRecords(Records):
         with self._transaction(write=True):
             if not self._number(scope):
                 return False
-            number = self._claim(scope)
+            number = self._lock(scope)
             found = self._by_id(number, "seq", [id])
             for (seq,) in found:
                 self._unindex(number, seq)
@@ -138,7 +138,7 @@ class SqlRecords(Records):
 
     def clear(self, scope: str) -> int:
         with self._transaction(write=True):
-            number = self._claim(scope)
+            number = self._lock(scope)
             [(count,)] = self._run("SELECT count(*) FROM augments_notes WHERE scope = ?", number)
             self._unindex(number, None)
             self._run("DELETE FROM augments_notes WHERE scope = ?", number)
@@ -157,7 +157,7 @@ class SqlRecords(Records):
     def cover(self, scope: str, text: str, ids: Sequence[str], revision: int) -> None:
         again = "nothing was saved; read the summary and the notes again, and retry"
         with self._transaction(write=True):
-            number = self._claim(scope)
+            number = self._lock(scope)
             [(current,)] = self._run("SELECT revision FROM augments_scopes WHERE number = ?", number)
             if current != revision:
                 raise StaleSummaryError(f"the summary of {scope!r} is at revision {current}, not {revision}: {again}")
@@ -182,7 +182,7 @@ class SqlRecords(Records):
         with self._transaction(write=True):
             self._run_many(
                 "INSERT INTO augments_vectors (seq, model, vector) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                ((seq, model, vectors[id]) for id, seq in self._by_id(self._claim(scope), "id, seq", list(vectors))),
+                ((seq, model, vectors[id]) for id, seq in self._by_id(self._lock(scope), "id, seq", list(vectors))),
             )
 
     def scopes(self) -> list[ScopeInfo]:

@@ -98,7 +98,7 @@ class _SqliteRecords(SqlRecords):
             blank = self._is_blank()
             if (verdict := self._run("PRAGMA quick_check(1)")[0][0]) != "ok":
                 raise _damaged(self.where, verdict.splitlines()[-1])
-        self._log_ahead()
+        self._enable_wal()
         self._run("PRAGMA foreign_keys = ON")
         self._run("PRAGMA synchronous = FULL")
         if blank:
@@ -119,7 +119,7 @@ class _SqliteRecords(SqlRecords):
         check_format(version, FORMAT, self.where)
         return False
 
-    def _log_ahead(self) -> None:
+    def _enable_wal(self) -> None:
         # SQLite's busy timeout does not apply when two connections both change the journal mode.
         deadline = time.monotonic() + _TIMEOUT
         while True:
@@ -152,7 +152,7 @@ class _SqliteRecords(SqlRecords):
     def _run_many(self, statement: str, rows: Iterable[Row]) -> None:
         self._db.executemany(statement, rows)
 
-    def _claim(self, scope: str) -> int:
+    def _lock(self, scope: str) -> int:
         if not (number := self._number(scope)):
             self._run("INSERT INTO augments_scopes (name) VALUES (?)", scope)
             self._make_index(number := self._number(scope))

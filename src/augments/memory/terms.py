@@ -53,7 +53,7 @@ def _patterns() -> _Patterns:
 
 def note_terms(text: str) -> list[str]:
     """Every term, with repeats. English stems are left to the database."""
-    words = _ASCII_WORD.findall(text.lower()) if text.isascii() else _cut(_fold(text))
+    words = _ASCII_WORD.findall(text.lower()) if text.isascii() else _split(_fold(text))
     return [word[:_MAX_TERM_CHARS] for word in words]
 
 
@@ -68,7 +68,7 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFC", _OPTIONAL.sub("", parted)).translate(_STROKED)
 
 
-def _cut(text: str) -> Iterator[str]:
+def _split(text: str) -> Iterator[str]:
     patterns = _patterns()
     for piece in patterns.piece.finditer(text):
         if not piece[1]:

@@ -21,7 +21,7 @@ def is_name_pair(lines: list[str], i: int) -> bool:
 def take_body(lines: list[str], start: int, header: Header, from_git: bool) -> tuple[list[str], int]:
     """Return the lines of the hunk that begins at `start`, and where the next hunk or file begins."""
     counted = _counted(lines, start, header)
-    if counted and _swallows_names(lines[start : start + counted + 1], from_git):
+    if counted and _includes_next_header(lines[start : start + counted + 1], from_git):
         counted = None
     end = start + (counted or 0)
     while end < len(lines) and not lines[end].startswith("@@") and not starts_file(lines, end):
@@ -47,7 +47,7 @@ def _counted(lines: list[str], start: int, header: Header) -> int | None:
     return None if old or new else end - start + (end < len(lines) and lines[end].startswith("\\ "))
 
 
-def _swallows_names(span: list[str], from_git: bool) -> bool:
+def _includes_next_header(span: list[str], from_git: bool) -> bool:
     """Whether the counts are too high, so that they include the next file's `---` and `+++` lines.
 
     A real hunk ends with such lines, directly above another `@@`, only if git printed it without context.

@@ -53,7 +53,7 @@ class _Index:
             starts = [start for start in starts if keys[start + offset] == key]
         return starts
 
-    def holding(self, anchor: str) -> list[int]:
+    def lines_with(self, anchor: str) -> list[int]:
         """The lines that are the anchor, or else those that contain it."""
         anchor = self._key(anchor)
         if whole := self._positions.get(anchor):
@@ -121,7 +121,7 @@ class Placer:
         """Return the lines that the last anchor may refer to. Each anchor is searched for below the previous one."""
         lines: list[int] = []
         for anchor in hunk.header.anchors:
-            found = self._plain.holding(anchor)
+            found = self._plain.lines_with(anchor)
             below = {i for line in lines for i in self._first_below(line, found, line + 1)}
             lines = sorted(below) or found or lines
         return lines
@@ -157,6 +157,6 @@ def _depth(line: str) -> int:
 
 
 def _without_blank_edges(hunk: Hunk) -> Hunk:
-    solid = [i for i, line in enumerate(hunk.lines) if line.sign != " " or line.text.strip()] or [0]
-    start = None if hunk.header.start is None else hunk.header.start + solid[0]
-    return replace(hunk, header=hunk.header._replace(start=start), lines=hunk.lines[solid[0] : solid[-1] + 1])
+    non_blank = [i for i, line in enumerate(hunk.lines) if line.sign != " " or line.text.strip()] or [0]
+    start = None if hunk.header.start is None else hunk.header.start + non_blank[0]
+    return replace(hunk, header=hunk.header._replace(start=start), lines=hunk.lines[non_blank[0] : non_blank[-1] + 1])

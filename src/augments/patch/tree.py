@@ -33,7 +33,7 @@ class Tree:
         for section in sections:
             names = next((names for names in section.readings if self._get(names.source)), section.readings[0])
             try:
-                self._carry_out(section, names)
+                self._apply_section(section, names)
             except PatchError as error:
                 raise PatchError(f"{names.source}: {error}") from None
         _refuse_nesting(path for path, state in {**self._before, **self._changes}.items() if state)
@@ -42,7 +42,7 @@ class Tree:
     def _get(self, path: str) -> FileState | None:
         return self._changes[path] if path in self._changes else self._before.get(path)
 
-    def _carry_out(self, section: Section, names: Names) -> None:
+    def _apply_section(self, section: Section, names: Names) -> None:
         source, target = names
         # diff -N marks a new file only by a hunk that adds to nothing.
         from_nothing = [(hunk.header.start, hunk.old) for hunk in section.hunks] == [(0, [])]
@@ -52,7 +52,7 @@ class Tree:
             self._delete(section, source)
         elif section.action == "copy":
             # git's hunks are against the source as it was, whatever else the patch does to it.
-            self._create(target, self._updated(section, source, self._before.get(source) or self._need(source)))
+            self._create(target, self._updated(section, source, self._before.get(source) or self._require(source)))
         else:
             self._update(section, source, target)
 
@@ -62,10 +62,10 @@ class Tree:
             self._leaving[source] -= 1
             state = self._displaced.pop(source, None)
         if not state:
-            state, self._changes[source] = self._need(source), None
+            state, self._changes[source] = self._require(source), None
         self._create(target, self._updated(section, source, state))
 
-    def _need(self, path: str) -> FileState:
+    def _require(self, path: str) -> FileState:
         if state := self._get(path):
             return state
         if path in self._changes:
@@ -80,7 +80,7 @@ class Tree:
         self._changes[path] = state
 
     def _delete(self, section: Section, path: str) -> None:
-        state = self._need(path)
+        state = self._require(path)
         if not self._removes_all(section, state.content):
             raise PatchError("the file has lines that the patch does not remove. To delete it, list them all or none.")
         self._deleted[path], self._changes[path] = state, None

@@ -14,7 +14,7 @@ from augments.policy.decisions import ActionIntent, Decision, Delegation, Reason
 from augments.policy.leases import CapabilityLease
 from augments.policy.patterns import intersection, matches
 
-_MOST_TELLING: tuple[Reason, ...] = ("granted", "revoked", "expired", "exhausted", "mismatched", "missing")
+_REASONS_BY_PRIORITY: tuple[Reason, ...] = ("granted", "revoked", "expired", "exhausted", "mismatched", "missing")
 
 
 @dataclass
@@ -23,11 +23,11 @@ class _Grant:
     ends: float | None
     parent: "_Grant | None"
     uses: int = 0
-    lent: int = 0
+    delegated: int = 0
     """How many of `uses` were those of delegates."""
     revoked: bool = False
 
-    def line(self) -> Iterator["_Grant"]:
+    def chain(self) -> Iterator["_Grant"]:
         grant: _Grant | None = self
         while grant:
             yield grant
@@ -67,17 +67,17 @@ class CapabilityBroker:
     def check(self, intent: ActionIntent) -> Decision:
         """Decide without spending a use."""
         with self._lock:
-            trace = tuple(self._judge(grant, intent) for grant in self._held_by(intent.subject))
+            trace = tuple(self._check_grant(grant, intent) for grant in self._held_by(intent.subject))
         trace = trace or (Step(None, "missing", f"{intent.subject!r} has no lease"),)
-        best = min(trace, key=lambda step: _MOST_TELLING.index(step.reason))
+        best = min(trace, key=lambda step: _REASONS_BY_PRIORITY.index(step.reason))
         return Decision(intent, best.reason, best.lease, trace)
 
     def authorize(self, intent: ActionIntent) -> Decision:
         """Decide, and if allowed, spend one use of the lease and of each lease that it was delegated from."""
         with self._lock:
             if decision := self.check(intent):
-                for height, grant in enumerate(self._find(decision.lease or "").line()):
-                    grant.uses, grant.lent = grant.uses + 1, grant.lent + (height > 0)
+                for height, grant in enumerate(self._find(decision.lease or "").chain()):
+                    grant.uses, grant.delegated = grant.uses + 1, grant.delegated + (height > 0)
             return decision
 
     def delegate(self, parent: str, request: CapabilityLease) -> Delegation:
@@ -87,7 +87,7 @@ class CapabilityBroker:
         """
         with self._lock:
             above = self._find(parent)
-            if ended := self._ending(above):
+            if ended := self._why_ended(above):
                 raise ConfigError(f"nothing can be delegated: {ended.detail}")
             child = self._narrowed(request, above)
             terms = ("effects", "resources", "within", "max_uses")
@@ -101,7 +101,7 @@ class CapabilityBroker:
         held = above.lease
         resources, exact = intersection(request.resources, held.resources)
         ends = _earliest(self._end(request), above.ends)
-        uses_left = [grant.lease.max_uses - grant.uses for grant in above.line() if grant.lease.max_uses is not None]
+        uses_left = [grant.lease.max_uses - grant.uses for grant in above.chain() if grant.lease.max_uses is not None]
         return request.replace(
             effects=[effect for effect in request.effects if effect in held.effects],
             resources=resources,
@@ -131,7 +131,7 @@ class CapabilityBroker:
             self._grants[id] = _Grant(lease.replace(id=id), self._end(lease), parent)
             return self._grants[id].lease
 
-    def _judge(self, grant: _Grant, intent: ActionIntent) -> Step:
+    def _check_grant(self, grant: _Grant, intent: ActionIntent) -> Step:
         lease = grant.lease
         if intent.effect not in lease.effects:
             return Step(lease.id, "mismatched", f"{lease.id} allows only {', '.join(lease.effects) or 'nothing'}")
@@ -139,10 +139,10 @@ class CapabilityBroker:
             for patterns in (lease.resources, *lease.within):
                 if not any(matches(pattern, resource) for pattern in patterns):
                     return Step(lease.id, "mismatched", f"{lease.id} covers only {', '.join(patterns) or 'nothing'}")
-        return self._ending(grant) or Step(lease.id, "granted", f"{lease.id} covers it")
+        return self._why_ended(grant) or Step(lease.id, "granted", f"{lease.id} covers it")
 
-    def _ending(self, grant: _Grant) -> Step | None:
-        for above in grant.line():
+    def _why_ended(self, grant: _Grant) -> Step | None:
+        for above in grant.chain():
             name, limit = above.lease.id, above.lease.max_uses
             if above.revoked:
                 return Step(grant.lease.id, "revoked", f"{name} was revoked")
@@ -158,20 +158,20 @@ class RunBroker(CapabilityBroker):
 
     def save(self) -> dict[str, Any]:
         """When each lease ends, whether it was revoked, and the uses that delegates have spent."""
-        return {id: [grant.ends, grant.revoked, grant.lent] for id, grant in list(self._grants.items())}
+        return {id: [grant.ends, grant.revoked, grant.delegated] for id, grant in list(self._grants.items())}
 
     def restore(self, saved: Mapping[str, Any], uses: Mapping[str, int]) -> None:
         """Restore the state that a broker with the same leases saved."""
         for id, grant in self._grants.items():
-            ends, grant.revoked, grant.lent = saved.get(id, (grant.ends, False, 0))
-            grant.ends, grant.uses = _earliest(ends, grant.ends), uses.get(id, 0) + grant.lent
+            ends, grant.revoked, grant.delegated = saved.get(id, (grant.ends, False, 0))
+            grant.ends, grant.uses = _earliest(ends, grant.ends), uses.get(id, 0) + grant.delegated
 
     def for_child(self, holder: str, requests: Sequence[CapabilityLease]) -> "RunBroker":
         """Return a broker that has only the parts of these requests that `holder`'s leases cover."""
         child = RunBroker(clock=self._clock)
         child._lock = self._lock
         with self._lock:
-            held = [grant for grant in self._held_by(holder) if not self._ending(grant)]
+            held = [grant for grant in self._held_by(holder) if not self._why_ended(grant)]
             for number, (grant, request) in enumerate(product(held, requests), start=1):
                 child._add(self._narrowed(request, grant).replace(id=f"{grant.lease.id}/{number}"), grant)
         return child

@@ -30,7 +30,7 @@ _ASSIGNMENT = re.compile(
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
 _SENSITIVE_KEY = re.compile(rf"(?i)(?:{_SENSITIVE}|authorization)\Z")
-_STAND_IN = re.compile(
+_DUMMY = re.compile(
     r"[<{%\[]|\$\(|\$[A-Za-z_]\w*+\Z|\*{3}|(?i:.*?(?:example|changeme|your[_-]|xxxx|\.\.\.|\$\{|\{\{))|" + PLACEHOLDER
 )
 _PATH = re.compile(r"[~.]{0,2}/[a-z0-9._/-]*+\Z|\w++://")
@@ -55,7 +55,7 @@ def _is_random(value: str) -> bool:
 def is_secret(name: str, value: str, quoted: bool) -> bool:
     """Whether a value that is assigned to a sensitive name is a secret, and not code, a path or a placeholder."""
     is_password = "pass" in name.lower() or "pwd" in name.lower()
-    if len(value) < 8 or _PATH.match(value) or (_STAND_IN.match(value) and not (quoted and _is_dollar_word(value))):
+    if len(value) < 8 or _PATH.match(value) or (_DUMMY.match(value) and not (quoted and _is_dollar_word(value))):
         return False
     # Parts of a name are words, and a long run of letters and digits is not one.
     runs = re.findall(r"[A-Za-z0-9]{12,}", value) if "_" in value or "." in value else ()
@@ -110,12 +110,12 @@ def find(text: str) -> Iterator[Span]:
     yield from _key_lines(text)
     yield from ((*found.span(), "provider_token") for found in _TOKEN.finditer(text))
     for found in _HEADER.finditer(text):
-        named = found[1] and not _STAND_IN.match(found[2]) and not re.fullmatch(r"[a-z_.]{1,15}|[A-Z_]+", found[2])
+        named = found[1] and not _DUMMY.match(found[2]) and not re.fullmatch(r"[a-z_.]{1,15}|[A-Z_]+", found[2])
         if named or (len(found[2]) >= 16 and is_secret("", found[2], quoted=False)):
             yield *found.span(2), "authorization"
     for found in _URL.finditer(text):
         value, usual = found[1] or found[2], ("pass", "password", "passwd", "pwd", "pw", "token")
-        if not _STAND_IN.match(value) and value.lower() not in usual and (found[1] or _is_random(value)):
+        if not _DUMMY.match(value) and value.lower() not in usual and (found[1] or _is_random(value)):
             yield *found.span(1 if found[1] else 2), "url_credential"
     for found in _ASSIGNMENT.finditer(text):
         if is_secret(found[1], found[2] or found[3], quoted=bool(found[2])):

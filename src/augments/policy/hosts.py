@@ -72,9 +72,9 @@ class HostPattern:
             return bool(address and self.network and address in self.network)
         return self.name in (host, "*") or (self.name.startswith("*.") and host.endswith(self.name[1:]))
 
-    def has_port(self, port: int, unsaid: bool) -> bool:
+    def has_port(self, port: int, default: bool) -> bool:
         """Return `default` if the pattern names no port."""
-        return unsaid if self.port is None else self.port == "*" or int(self.port) == port
+        return default if self.port is None else self.port == "*" or int(self.port) == port
 
     def matches(self, host: str, port: int) -> bool:
         return self.has_host(host) and self.has_port(port, port in (80, 443))

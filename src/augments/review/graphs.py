@@ -17,7 +17,7 @@ def reach(graph: Graph, starts: Iterable[str]) -> dict[str, str]:
     return before
 
 
-def tangles(graph: Graph) -> Iterator[tuple[list[str], list[str]]]:
+def find_cycles(graph: Graph) -> Iterator[tuple[list[str], list[str]]]:
     """Yield each strongly connected component that has a cycle, together with a short cycle in it."""
     while True:
         try:

@@ -75,10 +75,10 @@ def pair_tests(files: Files, graph: Graph) -> None:
         if file.role != "test":
             place = PurePosixPath(path)
             stem = (place.parent.name if file.is_package else place.stem).strip("_")
-            users, namesakes = using.get(path, set()), named.get(stem, set())
+            users, same_name = using.get(path, set()), named.get(stem, set())
             # A test with a matching name that imports another file of the same name belongs to that other file.
-            namesakes = {t for t in namesakes if t in users or place.name not in map(basename, graph[t])}
-            tests = sorted(users & namesakes or namesakes or users)
+            same_name = {t for t in same_name if t in users or place.name not in map(basename, graph[t])}
+            tests = sorted(users & same_name or same_name or users)
             file.test = max(tests, key=lambda test: len({*test.split("/")} & {*place.parts}), default=None)
 
 

@@ -13,7 +13,7 @@ from augments.review.loading import load_checks
 from augments.review.project import HostProject, Skipped, top_of
 from augments.review.report import Finding, ReviewReport, worst_first
 
-_GATE = "preflight"
+_PREFLIGHT = "preflight"
 
 
 async def review_project(
@@ -58,7 +58,7 @@ def select(checks: Mapping[str, ReviewCheck], only: Collection[str], skip: Colle
     for name in (*only, *skip):
         if name not in checks:
             raise ConfigError(unknown("check", name, checks))
-    return {name: checks[name] for name in (_GATE, *(only or checks)) if name not in skip}
+    return {name: checks[name] for name in (_PREFLIGHT, *(only or checks)) if name not in skip}
 
 
 async def run_checks(
@@ -98,8 +98,8 @@ async def _attempt(check: ReviewCheck, context: ReviewContext) -> list[Finding] 
             found = [finding async for finding in result]
         else:
             found = await to_thread(list, result)
-        if strangers := [finding for finding in found if not isinstance(finding, Finding)]:
-            raise TypeError(f"it gave {strangers[0]!r}, which is no Finding")
+        if invalid := [finding for finding in found if not isinstance(finding, Finding)]:
+            raise TypeError(f"it gave {invalid[0]!r}, which is no Finding")
         return [finding.model_copy(update={"check": check.name}) for finding in found]
     except (Exception, SystemExit) as error:
         return error

@@ -18,8 +18,8 @@ _READ_AT_ONCE = 64
 _WANTED = re.compile(
     r"(?s).*\.pyi?|(.*/)?(pyproject\.toml|setup\.cfg)|\.?(mypy\.ini|ruff\.toml)|requirements[^/]*\.(txt|in)"
 )
-_FOREIGN = [".*/", "__pycache__/", "node_modules/", "site-packages/", "*.egg-info/"]
-_FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_ALWAYS_EXCLUDED = [".*/", "__pycache__/", "node_modules/", "site-packages/", "*.egg-info/"]
+_GENERATED_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 class Reading:
@@ -34,7 +34,7 @@ class Reading:
         self.settings = Settings()
         self._seen: set[str] = set()
         self._size = 0
-        self._excluded = {"": _patterns(_FOREIGN)}
+        self._excluded = {"": _patterns(_ALWAYS_EXCLUDED)}
         self._gitignores: dict[str, GitIgnoreSpec] = {}
 
     @cached_property
@@ -51,11 +51,11 @@ class Reading:
         level = [""]
         while level:
             entries = await self._list(level)
-            await self._learn_gitignores(entries)
+            await self._load_gitignores(entries)
             if entries.pop("pyproject.toml", None) == "file":
-                await self._learn_settings()
+                await self._load_settings()
             files = [path for path, kind in entries.items() if kind == "file" and _WANTED.fullmatch(path)]
-            await self._keep([path for path in files if not self._is_left_out(path)])
+            await self._load_files([path for path in files if not self._is_left_out(path)])
             level = [path for path, kind in entries.items() if kind == "dir" and not self._is_left_out(f"{path}/")]
         self.found = dict(sorted(self.found.items()))
 
@@ -65,9 +65,9 @@ class Reading:
         self._seen.update(entries)
         if len(self._seen) > MAX_ENTRIES:
             raise ConfigError(f"the project has over {MAX_ENTRIES:,} files; leave some out with `exclude`")
-        foreign = {dirname(path) for path in entries if basename(path) in _FOREIGN_MARKS} - {""}
-        foreign |= {folder for folder in folders if self._is_output(folder) and f"{folder}/__init__.py" not in entries}
-        return {path: kind for path, kind in entries.items() if dirname(path) not in foreign}
+        skipped = {dirname(path) for path in entries if basename(path) in _GENERATED_MARKERS} - {""}
+        skipped |= {folder for folder in folders if self._is_output(folder) and f"{folder}/__init__.py" not in entries}
+        return {path: kind for path, kind in entries.items() if dirname(path) not in skipped}
 
     def _is_output(self, folder: str) -> bool:
         beside_a_marker = any(join(dirname(folder), marker) in self.found for marker in MARKERS)
@@ -76,20 +76,20 @@ class Reading:
     def _is_left_out(self, name: str) -> bool:
         return _ignored(name, self._excluded) or _ignored(name, self._gitignores)
 
-    async def _learn_gitignores(self, entries: dict[str, str]) -> None:
+    async def _load_gitignores(self, entries: dict[str, str]) -> None:
         paths = [path for path, kind in entries.items() if kind == "file" and basename(path) == ".gitignore"]
         for path, data in zip(paths, await asyncio.gather(*map(self._read, paths)), strict=True):
             if isinstance(data, bytes):
                 self._gitignores[dirname(path)] = _patterns(decode(data, "replace").splitlines())
 
-    async def _learn_settings(self) -> None:
+    async def _load_settings(self) -> None:
         self.found["pyproject.toml"] = data = await self._read("pyproject.toml")
         if isinstance(data, bytes):
             self.pyproject, self.pyproject_problem = parse_toml(data)
             self.settings = Settings.of(self.pyproject)
-            self._excluded[""] = _patterns([*_FOREIGN, *self.settings.exclude])
+            self._excluded[""] = _patterns([*_ALWAYS_EXCLUDED, *self.settings.exclude])
 
-    async def _keep(self, paths: list[str]) -> None:
+    async def _load_files(self, paths: list[str]) -> None:
         for start in range(0, len(paths), _READ_AT_ONCE):
             some = paths[start : start + _READ_AT_ONCE]
             contents = await asyncio.gather(*map(self._read, some))

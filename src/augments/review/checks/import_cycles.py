@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from augments.review.context import ReviewCheck, ReviewContext
-from augments.review.graphs import tangles
+from augments.review.graphs import find_cycles
 from augments.review.report import Finding
 
 
@@ -17,7 +17,7 @@ class ImportCycles(ReviewCheck):
             for path, file in context.files.items()
             if path.endswith(".py")
         }
-        for group, cycle in tangles({path: {i.target for i in found if i.target} for path, found in eager.items()}):
+        for group, cycle in find_cycles({path: {i.target for i in found if i.target} for path, found in eager.items()}):
             ring = [*cycle, cycle[0]]
             steps = [[i for i in eager[path] if i.target == ring[at + 1]] for at, path in enumerate(cycle)]
             # `from m import name` fails unless the name exists already. A package's __init__ fixes the load order.

@@ -16,7 +16,7 @@ class Deptry(ReviewCheck):
     description = "Unused and undeclared dependencies, by deptry."
 
     async def run(self, context: ReviewContext) -> list[Finding]:
-        output = await _ask(context)
+        output = await _run_deptry(context)
         rows = _ROW.findall(output)
         # deptry guesses the module of an uninstalled package. A wrong guess is reported as unused and as undeclared.
         guessed = set(re.findall(r"module name of package '(.+?)'", output))
@@ -41,7 +41,7 @@ class Deptry(ReviewCheck):
         return list(findings.values())
 
 
-async def _ask(context: ReviewContext) -> str:
+async def _run_deptry(context: ReviewContext) -> str:
     ours = {context.module(path).partition(".")[0] for path in context.files}
     options = [f"--known-first-party={name}" for name in sorted(ours)]
     # The project's settings could name any file to write the JSON to.

@@ -26,7 +26,7 @@ class Mypy(ReviewCheck):
 
     async def run(self, context: ReviewContext) -> list[Finding]:
         config, settings = _usable_settings(context)
-        rows = await _ask(context, config, [] if _TARGETS & settings.keys() else _modules(context))
+        rows = await _run_mypy(context, config, [] if _TARGETS & settings.keys() else _modules(context))
         return [
             Finding(
                 path=file.path,
@@ -44,7 +44,7 @@ class Mypy(ReviewCheck):
         ]
 
 
-async def _ask(context: ReviewContext, config: str, targets: list[str]) -> list[dict[str, Any]]:
+async def _run_mypy(context: ReviewContext, config: str, targets: list[str]) -> list[dict[str, Any]]:
     cache = f"{context._reading.project.cache()}/mypy"
     options = [f"--config-file={config}", f"--cache-dir={cache}", "--output=json", "--ignore-missing-imports"]
     options += ["--explicit-package-bases", "--namespace-packages"] * bool(targets)

@@ -19,14 +19,14 @@ class Vulture(ReviewCheck):
         if not (paths := [f"./{path}" for path in context.files if context.file_at(path)]):
             return []
         done = await context.run("vulture", "--sort-by-size", *paths, ok=(0, 3))
-        offered, findings = _offered(context), []
+        exported, findings = _exported_names(context), []
         for path, line, message, name, _, size in _ROW.findall(done.stdout):
             file = context.file_at(path)
             if not file or file.role != "source" or path.endswith(".pyi"):
                 continue
             if not name:
                 rule, priority, confidence = "dead", 2, 0.9
-            elif name in offered or not _is_idle(file, name, int(line), message.startswith("unused method")):
+            elif name in exported or not _is_unused(file, name, int(line), message.startswith("unused method")):
                 continue
             else:
                 rule, priority, confidence = ("unused", 2, 0.6) if _is_private(name) else ("unused", 3, 0.4)
@@ -35,14 +35,14 @@ class Vulture(ReviewCheck):
         return findings
 
 
-def _offered(context: ReviewContext) -> set[str]:
+def _exported_names(context: ReviewContext) -> set[str]:
     """Names that are there for others to use: exports and entry points."""
     exported = {name for file in context.files.values() if file.is_package or file.declared for name in file.exports}
     packaging = b"".join(context._reading.data.get(name, b"") for name in MARKERS).decode(errors="replace")
     return exported | set(re.findall(r":(\w+)", packaging))
 
 
-def _is_idle(file: PythonFile, name: str, line: int, is_method: bool) -> bool:
+def _is_unused(file: PythonFile, name: str, line: int, is_method: bool) -> bool:
     """Whether this is a function or a class that no decorator, base class or outside caller may be using."""
     node = file.names.get(name)
     if is_method and _is_private(name) and file.tree:

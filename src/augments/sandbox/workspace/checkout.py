@@ -102,7 +102,7 @@ class Checkout:
         stdin = b"".join(os.fsencode(path) + b"\0" for path in paths)
         return self._git(*arguments, stdin=stdin, GIT_OBJECT_DIRECTORY=str(self.git.object_folders()[0]))
 
-    def _spare(self, paths: list[str]) -> None:
+    def _skip_worktree(self, paths: list[str]) -> None:
         """Mark these files skip-worktree. Git cannot do that for a file that has a merge conflict."""
         try:
             self._index("update-index", "--skip-worktree", "-z", "--stdin", paths=paths)
@@ -125,13 +125,13 @@ class Checkout:
 
     def own_files(self, absent: list[str]) -> Iterator[tuple[str, Path | bytes]]:
         """The settings and index of the sandbox's `.git`. Tracked files that are `absent` will not look deleted."""
-        spared = list(absent)
+        skipped = list(absent)
         if any(path.endswith(".gitattributes") for path in self.tracked):
             # The sandbox has no LFS filter, so these files differ from their pointers. `--assume-unchanged` would
             # hide that too, but lets `git stash` and `git reset --hard` write the pointers over them.
-            spared += self._index("ls-files", "-z", "--", ":(attr:filter=lfs)")
-        if spared:
-            self._spare(spared)
+            skipped += self._index("ls-files", "-z", "--", ":(attr:filter=lfs)")
+        if skipped:
+            self._skip_worktree(skipped)
         yield from (("config", self.config()), ("info/exclude", self.excludes))
         yield from ((file.name, file) for file in self._draft.glob("*index*"))
 

@@ -27,7 +27,7 @@ from augments.sandbox.workspace.checkout import Checkout, still_in_history
 from augments.sandbox.workspace.gitdir import GitDir, small_file
 from augments.sandbox.workspace.hostgit import clone
 from augments.sandbox.workspace.ignore import CACHES, Patterns, lines_of
-from augments.sandbox.workspace.inventory import Inventory, bringing, require_sources, store_file
+from augments.sandbox.workspace.inventory import Inventory, reporting_read_errors, require_sources, store_file
 from augments.sandbox.workspace.manifest import Dir, Entry, File, GitRepo, LocalDir, LocalFile, Manifest, Mount
 from augments.sandbox.workspace.monorepo import partial_projects
 from augments.sandbox.workspace.paths import join, parent, parents, within
@@ -58,7 +58,7 @@ async def take_inventory(manifest: Manifest) -> Inventory:
 def _collect(manifest: Manifest, stop: threading.Event) -> Inventory:
     sources = (entry.path for entry in manifest.entries.values() if isinstance(entry, LocalDir | LocalFile | Mount))
     recovered = recover(map(os.path.realpath, sources))
-    with tempfile.TemporaryDirectory(prefix="augments-") as scratch, bringing():
+    with tempfile.TemporaryDirectory(prefix="augments-") as scratch, reporting_read_errors():
         inventory = _Collector(manifest, Path(scratch), stop).collect()
     inventory.notices += recovered
     return inventory
@@ -235,7 +235,7 @@ class _Collector:
         if ".gitignore" in children:
             self._result.ignored.add(at, lines_of(small_file(Path(folder, ".gitignore"))))
         if folder == self._home:
-            children = self._without_settings(source, at, children)
+            children = self._without_dotfiles(source, at, children)
         makefiles = [Path(folder, name) for name in MAKEFILES if name in children]
         if makefiles or parent(at) in source.made:
             source.made.add(at)
@@ -286,7 +286,7 @@ class _Collector:
             if not (self._result.hidden.match(inner, os.path.isdir(output)) or output.startswith(str(self._scratch))):
                 self._result.builds[inner] = Path(output)
 
-    def _without_settings(self, source: _Source, at: str, children: _Children) -> _Children:
+    def _without_dotfiles(self, source: _Source, at: str, children: _Children) -> _Children:
         """Drop the dotfiles of a user's home, which hold keys and tokens, unless they are tracked or included."""
 
         def is_asked_for(path: str, is_dir: bool) -> bool:
@@ -317,7 +317,7 @@ class _Collector:
         if not is_dir and path.rpartition("/")[2] in VERSION_PINS and not result.ignored.match(parent(path), True):
             return True
         inner = within(path, source.at) or path
-        return source.include.match(inner, is_dir) or (is_dir and _holds(source, inner))
+        return source.include.match(inner, is_dir) or (is_dir and _has_included_file(source, inner))
 
     def _open(self, git: GitDir) -> Checkout | None:
         if shutil.which("git") is None:
@@ -378,7 +378,7 @@ class _Collector:
                 self._result.ignored.add(source.at, lines_of(data), seen_as=within(inner, folder) or inner)
 
 
-def _holds(source: _Source, inner: str) -> bool:
+def _has_included_file(source: _Source, inner: str) -> bool:
     """Whether an ignored folder has something in it that `include` names."""
     return bool(source.include) and any(
         source.include.match(Path(folder, name).relative_to(source.top).as_posix())

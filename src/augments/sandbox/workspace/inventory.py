@@ -82,7 +82,7 @@ class Inventory:
         """
         if not (source := self.unread.pop(path, None)):
             return store.stream(self.tree[path])
-        with bringing():
+        with reporting_read_errors():
             stored = store_file(source, self.tree[path].mode, store)
         if stored is None:
             del self.tree[path]
@@ -112,7 +112,7 @@ def require_sources(manifest: Manifest) -> None:
 
 
 @contextmanager
-def bringing() -> Iterator[None]:
+def reporting_read_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -54,9 +54,9 @@ class SearchFilesTool(FileTool):
             bases = {".", top.strip("/") or ".", self._session.manifest.workdir}
             seen = ((path, filter(None, (within(path.lstrip("/"), base) for base in bases))) for path in paths)
             paths = [path for path, names in seen if any(map(wanted.match, names))]
-        return await self._grep(arguments.pattern, sorted(map(self._as_the_model_has_it, paths)))
+        return await self._grep(arguments.pattern, sorted(map(self._from_workdir, paths)))
 
-    def _as_the_model_has_it(self, path: str) -> str:
+    def _from_workdir(self, path: str) -> str:
         workdir = self._session.manifest.workdir
         return path if path.startswith("/") else within(path, workdir) or posixpath.relpath(f"/{path}", f"/{workdir}")
 
@@ -64,14 +64,14 @@ class SearchFilesTool(FileTool):
         """Level by level, so that an ignored folder is never entered. Links are not followed."""
         ignored, found, level = Patterns(CACHES), [], [top]
         for folder in [] if top.startswith("/") else parents(top):
-            await self._learn(ignored, folder)
+            await self._load_ignore_rules(ignored, folder)
         if top.startswith("/") or ignored.match(top, is_dir=True):  # it was asked for by name
             ignored = Patterns()
         while level:
             entries = await (self._files if top.startswith("/") else self._session).list(level)
             for folder in level:
                 if join(folder, ".gitignore") in entries or join(folder, ".git") in entries:
-                    await self._learn(ignored, folder)
+                    await self._load_ignore_rules(ignored, folder)
             kept = {
                 path: kind
                 for path, kind in entries.items()
@@ -83,7 +83,7 @@ class SearchFilesTool(FileTool):
                 raise ToolError(f"there are over {MAX_FILES:,} files here; give a narrower `path`")
         return found
 
-    async def _learn(self, ignored: Patterns, folder: str) -> None:
+    async def _load_ignore_rules(self, ignored: Patterns, folder: str) -> None:
         for name in (".git/info/exclude", ".gitignore"):
             with suppress(OSError):
                 ignored.add(folder, lines_of(await self._session.read(join(folder, name), limit=200_000)))

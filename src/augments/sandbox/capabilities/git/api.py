@@ -67,7 +67,7 @@ class GitApi(SandboxCapability):
             for line in check.stdout.split("\n"):
                 if line.startswith(conflicted) and line.endswith("leftover conflict marker"):
                     raise ToolError(f"{line}; resolve the conflict before you stage the file")
-        await self._git.spare_hidden()
+        await self._git.mark_hidden()
         await self._git.run("add", "--all", "--", *paths)
 
     async def unstage(self, paths: Paths = ".") -> None:

@@ -28,7 +28,7 @@ class Repository:
         self._session, self._path = session, path
         self._inventory = session.inventory
         self._tips: list[str] | None = None
-        self._alone, self._refreshed = asyncio.Lock(), False
+        self._lock, self._refreshed = asyncio.Lock(), False
 
     async def attempt(self, *arguments: str, stdin: str | None = None, limit: int = _MAX_OUTPUT) -> ExecResult:
         """Run git. A non-zero exit code is returned, not raised."""
@@ -38,7 +38,7 @@ class Repository:
         env = {"GIT_CEILING_DIRECTORIES": posixpath.dirname(top), "LC_ALL": "C"}
         command, given = ["git", "-C", top, *_OPTIONS, *arguments], None if stdin is None else os.fsencode(stdin)
         try:
-            async with self._alone:  # two at once could conflict on the index lock
+            async with self._lock:  # two at once could conflict on the index lock
                 result = await self._session.exec(command, env=env, stdin=given, max_output=limit)
         except OSError as error:
             raise ToolError(f"git cannot be run in the sandbox: {error.strerror}") from None
@@ -68,7 +68,7 @@ class Repository:
             await self.attempt("update-index", "-q", "--unmerged", "--refresh")
             self._refreshed = True
 
-    async def spare_hidden(self) -> None:
+    async def mark_hidden(self) -> None:
         """Mark hidden files skip-worktree again. Rebuilding the index drops that mark, and they then look deleted."""
         missing = (await self.run("ls-files", "--deleted", "-z")).split("\0")[:-1]
         if hidden := [path for path in missing if self._inventory.hidden.match(join(self._path, path))]:

@@ -17,7 +17,7 @@ from augments.sandbox.capabilities.memory.views import Views, note_line
 
 @dataclass(frozen=True)
 class Memories:
-    lasting: Memory
+    persistent: Memory
     working: Memory
     views: Views
     services: RunServices
@@ -46,7 +46,7 @@ class _MemoryTool(Tool[Any]):
         self._memories = memories
 
     def resources(self, arguments: Any) -> tuple[str, ...]:
-        return (f"memory:{self._memories.lasting.scope}",)
+        return (f"memory:{self._memories.persistent.scope}",)
 
 
 class RememberTool(_MemoryTool):
@@ -56,7 +56,7 @@ class RememberTool(_MemoryTool):
 
     async def run(self, arguments: _Note, call: ToolCall) -> str:
         memories = self._memories
-        memory = memories.working if arguments.type == "working" else memories.lasting
+        memory = memories.working if arguments.type == "working" else memories.persistent
         content, metadata = memories.services.redact(arguments.content), {"run_id": memories.services.run_id}
         note = await memory.store(content, type=arguments.type or "semantic", metadata=metadata)
         await memories.views.refresh()
@@ -70,7 +70,7 @@ class SearchMemoryTool(_MemoryTool):
     effect = Effect.READ
 
     async def run(self, arguments: _Question, call: ToolCall) -> str:
-        both = (self._memories.working, self._memories.lasting)
+        both = (self._memories.working, self._memories.persistent)
         hits = [hit for memory in both for hit in await memory.search(arguments.query, type=arguments.type)]
         return "\n".join(map(note_line, hits)) or "No note matches."
 
@@ -82,8 +82,8 @@ class ForgetTool(_MemoryTool):
 
     async def run(self, arguments: _Id, call: ToolCall) -> str:
         memories = self._memories
-        if not (await memories.working.forget(arguments.id) or await memories.lasting.forget(arguments.id)):
+        if not (await memories.working.forget(arguments.id) or await memories.persistent.forget(arguments.id)):
             raise ToolError(f"there is no note {arguments.id!r}; search_memory gives each note's id")
         await memories.views.refresh()
-        summarised = (await memories.lasting.summary()).text
+        summarised = (await memories.persistent.summary()).text
         return "forgotten" + (". If the summary says it too, remember a correction." if summarised else "")

@@ -68,7 +68,7 @@ class Views:
 
     async def start(self) -> str:
         """Place the files, and return the summary for the prompt."""
-        for_prompt = (await self._pages(await self._projects_own()))[self._summary]
+        for_prompt = (await self._pages(await self._workspace_summary()))[self._summary]
         await self._session.place({self._folder: Reservation(), self._summary: File(), self._raw: File()})
         await self.refresh()
         return for_prompt
@@ -78,7 +78,7 @@ class Views:
         with suppress(OSError):
             await self._session.write_all(files)
 
-    async def _projects_own(self) -> str:
+    async def _workspace_summary(self) -> str:
         """Read a summary that the user put in the workspace. Skip one in a mount: a command may have written it."""
         session = self._session
         with suppress(OSError):

@@ -84,7 +84,7 @@ class PluginCapability(Composite):
 
     def describe(self) -> dict[str, Any]:
         layout = read_layout(self.path) if self.path else Layout()
-        skills, servers = (part.describe() for part in self._made_of(layout, "."))
+        skills, servers = (part.describe() for part in self._make_parts(layout, "."))
         found = {"instructions": layout.instructions, "skills": skills["skills"], "mcp_servers": servers["mcp_servers"]}
         return {"type": "agent-plugin", "tools": [self._prefixed("load_skill")] * bool(layout.skills), **found}
 
@@ -92,7 +92,7 @@ class PluginCapability(Composite):
         """The agent's own skills, and other plugins', may have the same names."""
         return f"{plain_name(self.id)[:48]}__{name}"
 
-    def _made_of(self, layout: Layout, root: str) -> tuple[SkillsCapability, McpCapability]:
+    def _make_parts(self, layout: Layout, root: str) -> tuple[SkillsCapability, McpCapability]:
         skills = SkillsCapability(sources=tuple(LocalDirLazySkillSource(path=path) for path in layout.skills))
         skills._folder, skills._expand = f".agents/plugins/{self._prefixed('skills')}", partial(_with_root, root)
         servers = {self._prefixed(name): _rooted(server, root) for name, server in layout.servers.items()}
@@ -112,7 +112,7 @@ class PluginCapability(Composite):
         await self.session.place({place: LocalDir(path=folder)})
         root = self.session.locate(place)
         self._instructions = _with_root(root, layout.instructions)
-        await self._add(*self._made_of(layout, root))
+        await self._add(*self._make_parts(layout, root))
 
     def tools(self) -> Sequence[Any]:
         tools = [copy.copy(tool) for tool in super().tools()]

@@ -29,7 +29,7 @@ class Job:
         self.typed = ""
         """Input since the last line ended."""
         self._unread = Capture(MAX_KEPT)
-        self._stirred = asyncio.Event()
+        self._activity = asyncio.Event()
         self.task = asyncio.create_task(self._follow())
 
     async def _follow(self) -> ExecResult:
@@ -37,14 +37,14 @@ class Job:
             async with self.process:
                 async for output in self.process:
                     self._unread.add(output.data)
-                    self._stirred.set()
+                    self._activity.set()
                 return await self.process.wait()
         finally:
-            self._stirred.set()
+            self._activity.set()
 
     def take(self) -> Capture:
         unread, self._unread = self._unread, Capture(MAX_KEPT)
-        self._stirred.clear()
+        self._activity.clear()
         return unread
 
     async def enter(self, text: str) -> None:
@@ -64,9 +64,9 @@ class Job:
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
                 if not self.task.done():
-                    await self._stirred.wait()
-                while not self.task.done() and self._stirred.is_set():
-                    self._stirred.clear()
+                    await self._activity.wait()
+                while not self.task.done() and self._activity.is_set():
+                    self._activity.clear()
                     await self.finish(_QUIET)
 
     async def end(self) -> None:

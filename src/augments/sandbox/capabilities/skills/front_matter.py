@@ -48,10 +48,10 @@ def _fields(front: str, warn: Warn) -> list[str]:
     try:
         parsed = parse_yaml(front).value
     except Malformed:
-        parsed = {key: _alone(front, key) for key in ("name", "description")}
+        parsed = {key: _parse_key(front, key) for key in ("name", "description")}
     fields = []
     for key in ("name", "description"):
-        value, typed = parsed.get(key) if isinstance(parsed, dict) else None, _as_typed(front, key)
+        value, typed = parsed.get(key) if isinstance(parsed, dict) else None, _raw_value(front, key)
         # YAML would treat the end of `description: Use for C #include errors` as a comment.
         cut = key == "description" and typed.startswith(f"{value} #")
         if typed and (cut or not isinstance(value, str)):
@@ -61,16 +61,16 @@ def _fields(front: str, warn: Warn) -> list[str]:
     return fields
 
 
-def _alone(front: str, key: str) -> object:
+def _parse_key(front: str, key: str) -> object:
     """Parse one key separately, so that a mistake elsewhere does not affect it."""
     try:
-        parsed = parse_yaml(f"{key}: {_as_typed(front, key)}").value
+        parsed = parse_yaml(f"{key}: {_raw_value(front, key)}").value
     except Malformed:
         return None
     return parsed.get(key) if isinstance(parsed, dict) else None
 
 
-def _as_typed(front: str, key: str) -> str:
+def _raw_value(front: str, key: str) -> str:
     """Return the text from a key's colon to the next key, without a block indicator such as `|`."""
     found = re.search(rf"^{key}[ \t]*:[ \t]*(?:[>|][-+\d]*[ \t]*$)?(.*?)(?=^[\w-]+:(?:\s|$)|^#|\Z)", front, re.S | re.M)
     return " ".join(found[1].split()) if found else ""

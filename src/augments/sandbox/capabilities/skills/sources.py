@@ -83,10 +83,10 @@ def skills_of(source: SkillSource, warn: Warn) -> Iterable[Skill]:
     if isinstance(source, _FromGit):
         return discover(cached_folder(source, source.refresh, warn), shown_as(source), lazy, warn)
     assert isinstance(source, InlineSkill)
-    return [_written_out(source)]
+    return [_inline_skill(source)]
 
 
-def _written_out(skill: InlineSkill) -> Skill:
+def _inline_skill(skill: InlineSkill) -> Skill:
     text = SkillText(" ".join(skill.name.split()), " ".join(skill.description.split()), skill.content)
     name, description = (json.dumps(value, ensure_ascii=False) for value in (text.name, text.description))
     files = {**skill.files, "SKILL.md": f"---\nname: {name}\ndescription: {description}\n---\n{skill.content}"}

@@ -12,7 +12,7 @@ from augments.sandbox.workspace.paths import join, parents, within
 from augments.sandbox.workspace.store import Node
 
 # Files that a shell, an editor, git or CI runs or loads automatically.
-_SELF_RUNNING = """
+_AUTO_RUN = """
 .envrc .direnv/ .mise.toml mise.toml .mise/ .tool-versions
 **/.github/workflows/ **/.github/actions/ **/.gitea/workflows/ **/.forgejo/workflows/ .gitlab-ci.yml .gitlab/
 .circleci/ .buildkite/ .ci/ .travis.yml .drone.yml .woodpecker* jenkinsfile azure-pipelines.yml bitbucket-pipelines.yml
@@ -37,8 +37,8 @@ class Destination:
         return Patterns(pattern.lower() for pattern in self.hide)
 
     @cached_property
-    def _self_running(self) -> Patterns:
-        return Patterns(_SELF_RUNNING.split())
+    def _auto_run(self) -> Patterns:
+        return Patterns(_AUTO_RUN.split())
 
     def _entry(self, path: str) -> str:
         return next((entry for entry in [path, *reversed(parents(path))] if entry in self.origins), ".")
@@ -57,7 +57,7 @@ class Destination:
         names = [path.lower(), "/".join(full.split("/")[-path.count("/") - 3 :]).lstrip("/")]
         if after and after.kind == "link":
             names.append(f"{path.lower()}/workflows/x")
-        if any(name and self._self_running.match(name) for name in names):
+        if any(name and self._auto_run.match(name) for name in names):
             return True
         return any(within(full, watched.lower()) for watched in self.watched)
 

@@ -3,7 +3,7 @@
 import os
 
 from augments.sandbox.workspace.applying.entries import Entry, read_entry, status
-from augments.sandbox.workspace.applying.writes import Writes, is_real_folder, way_to
+from augments.sandbox.workspace.applying.writes import Writes, folders_to, is_real_folder
 from augments.sandbox.workspace.store import Node, Store
 
 _NEW = Entry(Node("dir", 0o777))
@@ -11,9 +11,9 @@ _NEW = Entry(Node("dir", 0o777))
 
 def plan_folders(writes: Writes, undoing: Writes | None) -> None:
     """As git does, remove the folders that end up empty. An undo puts the folders back as they were instead."""
-    needed = {folder for step in writes.steps if step.new for folder in way_to(step.folder, step.path)}
+    needed = {folder for step in writes.steps if step.new for folder in folders_to(step.folder, step.path)}
     if undoing is None:
-        emptied = {folder for step in writes.steps if not step.new for folder in way_to(step.folder, step.path)}
+        emptied = {folder for step in writes.steps if not step.new for folder in folders_to(step.folder, step.path)}
     else:
         emptied = set(undoing.made)
     gone = _remove_empty(writes, emptied - needed)

@@ -77,7 +77,7 @@ def apply(request: Request) -> Applied:
         differing = {name for name, _, _ in plan.shown} | plan.conflicts.keys()
         chosen = {target.name: request.choose(target) for target in asked_about if target.name in differing}
     origins = [request.to] if request.to else filter(None, request.destination.origins.values())
-    with _alone(map(os.path.realpath, origins), request.receipts):
+    with _locked(map(os.path.realpath, origins), request.receipts):
         receipt = request.receipts.load(lambda: request.destination)
         targets, homeless = _targets(request, receipt)
         newer = [] if request.again else _applied_later(request, receipt)
@@ -106,7 +106,7 @@ def _targets(request: Request, receipt: Receipt) -> tuple[list[Target], tuple[st
     if homeless and not (request.whole and targets):
         raise ApplyError(dict.fromkeys(homeless, "it came from no folder on the host; name one with --to"))
     for path, record in sorted(receipt.files.items()) if request.whole else ():
-        if _is_taken_back(record, request):
+        if _is_reverted(record, request):
             back = destination.target(record.name, record.original, record.original, to)
             targets += [back] if back and back.full == path else []
     if gone := {t.name: f"{t.folder} is gone" for t in targets if to is None and not os.path.isdir(t.folder)}:
@@ -129,7 +129,7 @@ def _applied_later(request: Request, receipt: Receipt) -> list[str]:
     return sorted({record.name for record in receipt.files.values() if record.version > request.receipts.version})
 
 
-def _is_taken_back(record: Record, request: Request) -> bool:
+def _is_reverted(record: Record, request: Request) -> bool:
     """Whether the agent has reverted a change that was applied."""
     if record.stays or record.name in request.files:
         return False
@@ -188,7 +188,7 @@ def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt
 def undo(receipts: Receipts, destination: Callable[[], Destination], merge: bool, dry_run: bool) -> Applied:
     """Reverse the last apply or undo. With `merge`, an undo that left conflicts is completed instead."""
     known = receipts.load(destination).last
-    with _alone(known.folders if known else (), receipts):
+    with _locked(known.folders if known else (), receipts):
         receipt = receipts.load(destination)
         previous = _undoable(receipt, receipts)
         last = previous.rest if merge and previous.rest else previous
@@ -239,7 +239,7 @@ def note_branch(
     receipts: Receipts, destination: Destination, branch: str, files: Mapping[str, Node | None]
 ) -> list[str]:
     """Record that a branch has these changes, so that the run does not count as unapplied. Return warnings."""
-    with _alone((), receipts):
+    with _locked((), receipts):
         receipt = receipts.load(lambda: destination)
         receipt.branched |= files
         receipt.branches = sorted({*receipt.branches, branch})
@@ -247,7 +247,7 @@ def note_branch(
 
 
 @contextmanager
-def _alone(folders: Iterable[str], receipts: Receipts) -> Iterator[None]:
+def _locked(folders: Iterable[str], receipts: Receipts) -> Iterator[None]:
     """Take the apply lock, and first recover any crashed apply in these folders."""
     with journal.exclusive():
         for outcome in journal.recover_locked(list(folders), receipts.file):

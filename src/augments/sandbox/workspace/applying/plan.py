@@ -15,7 +15,7 @@ from augments.sandbox.workspace.applying.entries import Entry, Metadata, is_fold
 from augments.sandbox.workspace.applying.folders import plan_folders
 from augments.sandbox.workspace.applying.modes import follow_renames, new_entry, with_executable
 from augments.sandbox.workspace.applying.spelling import Spelling, folded
-from augments.sandbox.workspace.applying.writes import Step, Writes, above, node_of, way_to
+from augments.sandbox.workspace.applying.writes import Step, Writes, above, folders_to, node_of
 from augments.sandbox.workspace.diff import git_mode, texts
 from augments.sandbox.workspace.lines import Conflict, merge, side_by_side
 from augments.sandbox.workspace.paths import in_git, is_plain
@@ -76,20 +76,20 @@ class Plan:
         self._renamed_from: dict[str, str] = {}
         self._place([target for target in targets if target.is_change])
         for target in self._targets.values():
-            with self._noting(target):
-                self._check_way(target)
+            with self._recording_problems(target):
+                self._check_parents(target)
                 self._decide(target)
         # A link that was applied before may lead elsewhere once a new one is there.
         for target in targets:
             if target.hidden and target.after and target.after.kind == "link" and target.name not in self.refusals:
-                with self._noting(target):
+                with self._recording_problems(target):
                     self._check_link(target, target.hidden)
         if not (self.conflicts or self.refusals):
             plan_folders(self.writes, undoing)
             follow_renames(self.writes)
 
     @contextmanager
-    def _noting(self, target: Target) -> Iterator[None]:
+    def _recording_problems(self, target: Target) -> Iterator[None]:
         try:
             yield
         except _Conflict as conflict:
@@ -103,7 +103,7 @@ class Plan:
         """Spell each target as its folder lists it. Two targets that then have one path are a rename of one file."""
         meeting: dict[str, list[tuple[Target, Target]]] = defaultdict(list)
         for target in targets:
-            with self._noting(target):
+            with self._recording_problems(target):
                 _check_name(target)
                 _check_name(listed := replace(target, path=self._spelling.listed(target.folder, target.path)))
                 meeting[listed.full].append((target, listed))
@@ -111,7 +111,7 @@ class Plan:
         for path, group in meeting.items():
             group.sort(key=lambda pair: pair[0].after is None)
             (given, listed), others = group[0], [other for other, _ in group[1:]]
-            with self._noting(given):
+            with self._recording_problems(given):
                 if others and (others[0].after or others[1:]):
                     raise _Refused(f"this file system treats it as the same file as {others[0].name}")
                 if others and given.after:
@@ -123,7 +123,7 @@ class Plan:
                 ):
                     raise _Conflict(f"conflict: this file system treats it as the same file as your {listed.path}")
                 self._targets[path] = listed
-        self._refuse_twins()
+        self._refuse_case_collisions()
 
     def _respell(self, old: Target, new: Target, listed: Target, in_use: set[str]) -> None:
         """Rename the parent folders to the new spelling too, unless some file stays under the old one."""
@@ -133,7 +133,7 @@ class Plan:
                 self.writes.respelled[there] = os.path.basename(now)
             was, now, there = map(os.path.dirname, (was, now, there))
 
-    def _refuse_twins(self) -> None:
+    def _refuse_case_collisions(self) -> None:
         """Refuse two new names that differ only in case, if the file system ignores case."""
         first: dict[str, Target] = {}
         for target in (target for target in self._targets.values() if target.after):
@@ -144,8 +144,8 @@ class Plan:
     def _goes_away(self, path: str) -> bool:
         return path in self._targets and self._targets[path].after is None
 
-    def _check_way(self, target: Target) -> None:
-        for full in way_to(target.folder, target.full):
+    def _check_parents(self, target: Target) -> None:
+        for full in folders_to(target.folder, target.full):
             parent, found = os.path.relpath(full, target.folder), status(full)
             if full in self._targets and not self._goes_away(full) and target.after:
                 raise _Refused(f"{parent} would be both a file and a folder")
@@ -187,7 +187,7 @@ class Plan:
         return {folded(p): t.after.content for p, t in self._targets.items() if t.after and t.after.kind == "link"}
 
     def _current(self, target: Target) -> Entry | None:
-        if not all(map(is_folder, way_to(target.folder, target.full))):
+        if not all(map(is_folder, folders_to(target.folder, target.full))):
             return None
         entry = read_entry(target.full, self._store)
         if entry is None or entry.node.kind != "dir":

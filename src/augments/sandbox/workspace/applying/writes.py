@@ -72,7 +72,7 @@ def above(path: str) -> Iterator[str]:
         yield path
 
 
-def way_to(folder: str, path: str) -> list[str]:
+def folders_to(folder: str, path: str) -> list[str]:
     """The folders between `folder` and a path in it, from the top down."""
     return [parent for parent in above(path) if len(parent) > len(folder)][::-1]
 
@@ -103,7 +103,7 @@ class Writer:
         files = []
         for step in self._writes.steps:
             if step.new:
-                with _blaming(step.name):
+                with _as_apply_error(step.name):
                     lost = create(self.drafts[step.path], step.new, self._store)
                 self.warnings += [f"{step.name} could not keep its {', '.join(lost)}"] * bool(lost)
                 files += [self.drafts[step.path]] * (step.new.node.kind == "file")
@@ -129,7 +129,7 @@ class Writer:
 
     def _is_reachable(self, step: Step) -> bool:
         """Whether every parent of its path is a folder, and none is a link."""
-        return all(map(is_folder, way_to(step.folder, step.path)))
+        return all(map(is_folder, folders_to(step.folder, step.path)))
 
     def swap(self, steps: list[Step]) -> None:
         """Do these steps. Removals come last if they can, so that a renamed file is never absent."""
@@ -146,7 +146,7 @@ class Writer:
                 self._make_folder(folder, entry)
         for step in steps:
             if step.new:
-                with _blaming(step.name):
+                with _as_apply_error(step.name):
                     self._check(step)
                     Path(self.drafts[step.path]).rename(Path(step.path))
         self._remove([s for s in steps if s.path not in early and not s.new], writes.removed.keys() - early)
@@ -182,7 +182,7 @@ class Writer:
 
     def _remove(self, steps: list[Step], folders: set[str]) -> None:
         for step in steps:
-            with _blaming(step.name):
+            with _as_apply_error(step.name):
                 self._check(step)
                 os.unlink(step.path)
         for folder in sorted(folders, reverse=True):
@@ -227,7 +227,7 @@ class Writer:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _as_apply_error(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
