@@ -2,16 +2,19 @@
 
 import asyncio
 import re
+import tomllib
 from functools import cached_property
 from posixpath import basename, dirname, join
 from typing import Any
 
 from pathspec import GitIgnoreSpec
+from pydantic import ValidationError
 
+from augments.core.documents import dotted, explain
 from augments.core.errors import ConfigError
+from augments.core.spec import Spec
 from augments.core.text import decode
 from augments.review.project import MARKERS, Project
-from augments.review.settings import Settings, parse_toml
 
 MAX_FILE, MAX_TOTAL, MAX_ENTRIES = 2_000_000, 50_000_000, 200_000
 _READ_AT_ONCE = 64
@@ -20,6 +23,28 @@ _WANTED = re.compile(
 )
 _ALWAYS_EXCLUDED = [".*/", "__pycache__/", "node_modules/", "site-packages/", "*.egg-info/"]
 _GENERATED_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+
+
+class Settings(Spec):
+    """The table `tool.augments.review` of pyproject.toml."""
+
+    checks: str | None = None
+    exclude: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, pyproject: dict[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate(table(pyproject, "tool", "augments", "review"))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = dotted(("tool", "augments", "review", *problem["loc"]))
+            raise ConfigError(f"pyproject.toml: {where}: {explain(problem)}") from None
+
+
+def table(data: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
 
 
 class Reading:
@@ -85,7 +110,10 @@ class Reading:
     async def _load_settings(self) -> None:
         self.found["pyproject.toml"] = data = await self._read("pyproject.toml")
         if isinstance(data, bytes):
-            self.pyproject, self.pyproject_problem = parse_toml(data)
+            try:
+                self.pyproject = tomllib.loads(decode(data))
+            except (ValueError, RecursionError) as error:
+                self.pyproject_problem = str(error)
             self.settings = Settings.of(self.pyproject)
             self._excluded[""] = _patterns([*_ALWAYS_EXCLUDED, *self.settings.exclude])
 

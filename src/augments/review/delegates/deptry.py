@@ -5,8 +5,8 @@ import re
 
 from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.project import Skipped
+from augments.review.reading import table
 from augments.review.report import Finding
-from augments.review.settings import table
 
 _ROW = re.compile(r"(?m)^(.+?)(?::(\d+):\d+)?: (DEP\d+) ('(.+?)'.*)$")
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from augments.review.context import ReviewCheck, ReviewContext
 from augments.review.project import Skipped
-from augments.review.reading import MAX_FILE
+from augments.review.reading import MAX_FILE, table
 from augments.review.report import Finding
-from augments.review.settings import table
 
 _TARGETS = {"files", "packages", "modules"}
 _HARMLESS = re.compile(

@@ -4,8 +4,8 @@ import json
 import re
 
 from augments.review.context import ReviewCheck, ReviewContext
+from augments.review.reading import table
 from augments.review.report import Finding
-from augments.review.settings import table
 
 _PRIORITIES = ((1, r"(?!F541)F(5|6|7|82)\d+|PLE\d+|invalid-syntax"), (2, r"(F8|B|S|ASYNC)\d+|E722"), (3, ".*"))
 _BUGS = ("--select=F,B,PLE,E722", "--ignore=F405,F541,B007,B008,B009,B010,B028,B904,B905")

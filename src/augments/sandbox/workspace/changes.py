@@ -212,8 +212,5 @@ def changes_as_data(changes: Changes) -> dict[str, Any]:
 
 def changes_from_data(data: Mapping[str, Any], receipts: Receipts) -> Changes:
     rest = dict(data.get("", {}))
-    return Changes(_changes(data), rest.pop("skipped", {}), Destination(**rest), receipts)
-
-
-def _changes(data: Mapping[str, Any]) -> tuple[Change, ...]:
-    return tuple(Change(path, *(node and Node(*node) for node in data[path])) for path in sorted(data) if path)
+    files = tuple(Change(path, *(node and Node(*node) for node in data[path])) for path in sorted(data) if path)
+    return Changes(files, rest.pop("skipped", {}), Destination(**rest), receipts)

@@ -26,7 +26,7 @@ _OWN = re.compile(r"HEAD|ORIG_HEAD|(MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|MERGE_
 _COMMON = ("refs", "packed-refs", "reftable", "shallow", "logs/refs/stash")
 _OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx|promisor)")
 _PASSES = 20
-_AGENT = {"user.name": "Agent", "user.email": "agent@sandbox.invalid"}
+_IDENTITY = {"user.name": "Agent", "user.email": "agent@sandbox.invalid"}
 _FORMAT = re.compile(r"core\.repositoryformatversion|extensions\.(objectformat|refstorage)")
 _PERSONAL = re.compile(r"user\.(name|email)|core\.(autocrlf|eol)")
 _HARMLESS = re.compile(
@@ -56,7 +56,7 @@ class Checkout:
         config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         personal = self._settings([config_home / "git/config", Path.home() / ".gitconfig"], "--includes")
         self._own = self._settings([git.common / "config", git.own / "config.worktree"], "--no-includes")
-        self.personal = _AGENT | {key: value for key, value in personal + self._own if _PERSONAL.fullmatch(key)}
+        self.personal = _IDENTITY | {key: value for key, value in personal + self._own if _PERSONAL.fullmatch(key)}
         """Who commits, and with which line endings."""
         # The checkout's own core.excludesFile could name any file of the host, so only the user's counts.
         excludes = Path(dict(personal).get("core.excludesfile") or config_home / "git/ignore").expanduser()

@@ -135,7 +135,8 @@ class _Scratch:
         return None
 
     async def commit(self, message: str, time: float) -> str:
-        tree, date = (await self.git("write-tree", "--missing-ok")).strip(), f"@{int(time)} {_zone(time)}"
+        tree = (await self.git("write-tree", "--missing-ok")).strip()
+        date = f"@{int(time)} {datetime.fromtimestamp(time).astimezone():%z}"
         parent = ["-p", self._parent] if self._parent else []
         if parent and tree == (await self.git("rev-parse", "HEAD^{tree}")).strip():
             raise WorkspaceError("none of its changes can go into a commit; without --branch, its files are applied")
@@ -170,7 +171,3 @@ def _write_out(folder: str, files: Mapping[str, Node]) -> None:
 
 def _listed(names: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-def _zone(time: float) -> str:
-    return datetime.fromtimestamp(time).astimezone().strftime("%z")

@@ -109,8 +109,5 @@ def tool(function: Any = None, /, *, name: Any = None, effect: Any = Effect.EXTE
 
     `resources` takes the arguments and returns what the call touches. A sync function runs on a thread.
     """
-
-    def make(function: Callable[..., Any]) -> TypedTool:
-        return TypedTool(function, name, effect, resources)
-
+    make = partial(TypedTool, name=name, effect=effect, resources=resources)
     return make(function) if function else make

@@ -34,7 +34,7 @@ def _files(git: GitApi, paths: list[str]) -> list[str]:
     return [f"workspace:file:{posixpath.normpath(posixpath.join(git.path, path, '**'))}" for path in paths or ["."]]
 
 
-class _Status(Spec):
+class _Page(Spec):
     page: PageNumber = 1
 
 
@@ -42,9 +42,9 @@ class StatusTool(ApiTool[GitApi]):
     verb = "status"
     touches = "git:index"
     description = "Show the branch, the changed files and the number of stashes."
-    parameters = _Status
+    parameters = _Page
 
-    async def run(self, arguments: _Status, call: ToolCall) -> str:
+    async def run(self, arguments: _Page, call: ToolCall) -> str:
         status = await self.api.status()
         lines = [f"branch {status.branch}" if status.branch else "detached HEAD"]
         lines[0] += f" at {status.commit[:12]}" if status.commit else ", with no commits yet"
@@ -97,17 +97,13 @@ class LogTool(ApiTool[GitApi]):
         return "\n".join([*map(_commit, commits[:rows]), *more]) or "no commits"
 
 
-class _Branches(Spec):
-    page: PageNumber = 1
-
-
 class BranchesTool(ApiTool[GitApi]):
     verb = "branches"
     touches = "git:history"
     description = "List branches. The current one has a star."
-    parameters = _Branches
+    parameters = _Page
 
-    async def run(self, arguments: _Branches, call: ToolCall) -> str:
+    async def run(self, arguments: _Page, call: ToolCall) -> str:
         lines = (
             f"{'* ' * b.current}{b.name} {b.commit[:12]}{' (remote)' * b.remote}" for b in await self.api.branches()
         )

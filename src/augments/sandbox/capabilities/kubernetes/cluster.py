@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -59,11 +60,9 @@ class Cluster:
         body = await self.read(path, _TABLE if kind == "Table" else "application/json", optional, **query)
         if optional and not body:
             return {}
-        try:
+        with suppress(ValueError, KeyError, TypeError):
             if (found := await to_thread(json.loads, body))["kind"] == kind:
                 return dict(found)
-        except (ValueError, KeyError, TypeError):
-            pass
         raise ToolError(f"the reply to {path} is not a Kubernetes {kind}; check the kubeconfig's server")
 
     async def masks(self, found: dict[str, Any], namespace: str | None) -> Redactor:

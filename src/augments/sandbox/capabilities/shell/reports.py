@@ -29,7 +29,7 @@ class Overflow:
     async def shown(self, output: Capture) -> tuple[str, dict[str, Any]]:
         """What the model reads of the output, and the result's metadata."""
         data, room = bytes(output), max(min(MAX_SHOWN, self._services.max_result - 600), 200)
-        if len(data) > room:  # it is masked before it is cut, since half a secret would not be recognised
+        if len(data) > room:  # mask before cutting, since half a secret would not be recognised
             text = await to_thread(lambda: self._services.redact(plain(data)))
         else:
             text = plain(data)
