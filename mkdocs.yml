@@ -30,6 +30,14 @@ nav:
       - Overview: index.md
       - first-agent.md
       - openai-agents.md
+  - Tasks:
+      - how-to-fix-a-test.md
+      - how-to-install-packages.md
+      - how-to-use-a-secret.md
+      - how-to-approve-calls.md
+      - how-to-continue-a-run.md
+      - how-to-run-in-ci.md
+      - how-to-add-a-tool.md
   - Agents:
       - agent-files.md
       - models.md
