@@ -1,7 +1,7 @@
 import pytest
 from support.kubectl import kubectl, ours
 
-from augments.sandbox.backends.containers.labels import OWNER, owner
+from augments.sandbox.backends.sweeping import OWNER, owner
 from augments.testing import SandboxConformance
 
 

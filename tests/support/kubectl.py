@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from augments.sandbox.backends.containers.labels import OWNER, owner
+from augments.sandbox.backends.sweeping import OWNER, owner
 
 
 def kubectl(*arguments, given=None):

@@ -1,14 +1,62 @@
-"""Find every backend on which a crash may have left something."""
+"""How our containers are marked, so that a sweep finds those whose process is gone and no others."""
 
+import json
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
+from filelock import Timeout
 from pydantic import ValidationError
 
 from augments.core.errors import ConfigError
-from augments.core.locks import abandoned
+from augments.core.locks import Claim, abandoned
+from augments.core.state_dir import identity
 from augments.sandbox.backends import SANDBOXES
-from augments.sandbox.backends.containers.labels import CLAIMS, declaration
 from augments.sandbox.session.sandbox import Sandbox
+
+SESSION, OWNER = "augments.session", "augments.owner"
+CLAIMS = "containers"
+
+
+def claim_for(sandbox: Sandbox) -> Claim:
+    """The claim records the declaration, so that `gc` knows where to look after a crash."""
+    claim = Claim(CLAIMS)
+    (claim.path / "sandbox.json").write_text(json.dumps({"format": 1, "sandbox": sandbox.model_dump(mode="json")}))
+    return claim
+
+
+def owner() -> str:
+    """Names this state folder, whose locks say which of its sessions are alive."""
+    return identity("owner-v1")
+
+
+def labels_of(claim: Claim) -> dict[str, str]:
+    return {SESSION: claim.name, OWNER: owner()}
+
+
+def is_orphan(found: Mapping[str, str]) -> bool:
+    """Whether something with these labels is ours, and its process is gone."""
+    if found.get(OWNER) != owner() or not found.get(SESSION, "").isalnum():
+        return False
+    try:
+        Claim(CLAIMS, found[SESSION]).remove()
+    except Timeout:
+        return False
+    return True
+
+
+def declaration(claim: Claim) -> dict[str, Any]:
+    """The sandbox that a claim was made for, or nothing if its owner did not get that far."""
+    try:
+        return dict(json.loads((claim.path / "sandbox.json").read_bytes())["sandbox"])
+    except (OSError, ValueError, KeyError):
+        return {}
+
+
+def forget_abandoned(type: str) -> None:
+    for claim in abandoned(CLAIMS):
+        if declaration(claim).get("type", type) == type:
+            claim.remove()
 
 
 def crashed() -> list[Sandbox]:

@@ -9,8 +9,7 @@ import ssl
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, lru_cache
 from urllib.parse import urlsplit
 
 import h11
@@ -22,9 +21,6 @@ from augments.sandbox.network.dialing import Route, host_and_port, trusted_certi
 from augments.sandbox.network.http import Peer, end_to_end, exchange
 from augments.sandbox.network.injection import InjectedCredential, Mask, git_helper, inject, only_fetches
 from augments.sandbox.network.rules import AskHost, Network, Refused, Rules
-
-if TYPE_CHECKING:
-    from augments.sandbox.network.certificates import Authority
 
 _BROKEN = (OSError, h11.ProtocolError, EOFError, asyncio.LimitOverrunError, zlib.error, IndexError)
 
@@ -40,14 +36,14 @@ class Proxy:
         self._network, self._credentials, self._record = network, credentials, record
         self._ask = ask if network.ask else None
         self._trusted = trusted_certificates()
-        self._poses: dict[str, ssl.SSLContext] = {}
-        self._authority: Authority | None = None
+        certificates = self._trusted
         if credentials:
-            from augments.sandbox.network import certificates
+            from augments.sandbox.network.certificates import Authority
 
-            self._authority = certificates.Authority()
-        certified = self._trusted + (self._authority.pem if self._authority else "")
-        self._trust_files = clients.trust_files(certified, self._authority is not None)
+            authority = Authority()
+            certificates += authority.pem
+            self._server_context = lru_cache(maxsize=100)(authority.server_context)
+        self._trust_files = clients.trust_files(certificates, bool(credentials))
         self.enter_phase(setup=True)
 
     def enter_phase(self, setup: bool) -> None:
@@ -142,20 +138,18 @@ class Proxy:
             client.state.start_next_cycle()
         return None
 
+    def _credentials_for(self, route: Route) -> list[InjectedCredential]:
+        return [each for each in self._credentials if covers(each.handle.hosts, route.host, route.port)]
+
     async def _connect(self, client: Peer, route: Route) -> None:
         await client.receive()
         established = h11.Response(status_code=200, headers=[], reason=b"Connection established")
-        if self._authority and any(
-            covers(credential.handle.hosts, route.host, route.port) for credential in self._credentials
-        ):
-            if route.host not in self._poses:
-                self._poses = dict(list(self._poses.items())[-100:]) | {
-                    route.host: self._authority.server_context(route.host)
-                }
+        if self._credentials_for(route):
+            context = self._server_context(route.host)
             await client.send(established)
             inner = Peer(h11.SERVER, client.reader, client.writer)
             try:
-                await client.writer.start_tls(self._poses[route.host])
+                await client.writer.start_tls(context)
                 return await self._requests(inner, route)
             finally:
                 if inner.state.their_http_version is None:
@@ -173,9 +167,7 @@ class Proxy:
     async def _forward(self, client: Peer, request: h11.Request, route: Route, path: bytes, secure: bool) -> None:
         if not path.startswith(b"/") or request.method == b"CONNECT":
             raise Refused("a request in a tunnel must be for that tunnel's own host")
-        credentials = [
-            credential for credential in self._credentials if covers(credential.handle.hosts, route.host, route.port)
-        ]
+        credentials = self._credentials_for(route)
         # A reply that is compressed, or asked for in slices, could carry the secret past the mask.
         given = end_to_end(request.headers, *(b"accept-encoding", b"range", b"if-range") * bool(credentials))
         headers, used = inject(given, credentials)

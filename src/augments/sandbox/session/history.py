@@ -93,7 +93,7 @@ class History:
 
         def sum_up() -> Changes:
             self.refs_moved |= any(is_ref(path) and original.get(path) != node for path, node in tree.items())
-            changes = self._compare(listing, tree, {path: why for path, why in missed.items() if counts(path)}, since)
+            changes = self._compare(listing, tree, missed, since)
             return replace(changes, _receipts=receipts) if since is None else changes
 
         return await by_size(len(listing), sum_up)
@@ -104,9 +104,7 @@ class History:
         listing, tree, missed = await self._capture(lambda path: not _is_in_any(path, placed))
 
         def sum_up() -> tuple[SavedWorkspace, Changes, dict[str, str]]:
-            changes = self._compare(
-                listing, tree, {p: why for p, why in missed.items() if self._selection.counts(p)}, since
-            )
+            changes = self._compare(listing, tree, missed, since)
             original, baseline = (
                 (self._inventory.tree, self._baseline) if since is None else (self._own(since.nodes),) * 2
             )
@@ -124,6 +122,7 @@ class History:
         return tree
 
     def _compare(self, listing: Listing, tree: Tree, missed: dict[str, str], since: Snapshot | None) -> Changes:
+        missed = {path: why for path, why in missed.items() if self._selection.counts(path)}
         before, unknown = self._baseline if since is None else since.nodes, set(missed)
         found = (change for change in compare(before, tree) if not _is_in_any(change.path, unknown))
         if since is None and before is not self._inventory.tree:

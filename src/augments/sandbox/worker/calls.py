@@ -171,9 +171,7 @@ class Server:
                     self.own, request = self._calls[number], payload
                 else:
                     self._dispatch(number, payload)
-                continue
-            call = self._calls.get(number)
-            if call is not None:
+            elif call := self._calls.get(number):
                 call.deliver(kind, payload)
         return request
 
@@ -190,9 +188,8 @@ class Server:
         try:
             threading.Thread(target=self._work, args=(number, request), daemon=True).start()
         except RuntimeError:
-            del self._calls[number]
             full = {"errno": "EAGAIN", "message": "the sandbox is at its limit of processes or memory"}
-            self.write(number, frames.ERROR, frames.record(full))
+            self._calls[number].finish(frames.ERROR, full)
 
     def _work(self, number: int, request: bytes) -> None:
         mailbox: SimpleQueue[tuple[int, bytes]] = SimpleQueue()

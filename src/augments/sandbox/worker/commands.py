@@ -17,7 +17,7 @@ from . import frames
 from .calls import Call, Cancelled
 from .disk import DiskWatch
 from .processes import Reaper, Tree
-from .pump import Pump
+from .pump import Pump, step_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Commands:
                 with suppress(Cancelled):
                     pump.flush()
                 # An older gVisor never says that a terminal's other end has closed.
-                lingering = list(pump.sources) if not (tty and pump.sources) or tree.is_alive() else []
+                lingering = list(pump.sources) if not (tty and pump.sources) or tree.members() else []
         finally:
             streams.close(keep=lingering)
         if lingering:
@@ -192,7 +192,7 @@ def _supervise(call: Call, pump: Pump, tree: Tree, status: list[int], timeout: f
             elif late:
                 tree.kill()
                 due = None
-            pump.step(None if due is None else due - time.monotonic())
+            step_all([pump], None if due is None else due - time.monotonic())
     finally:
         if ending or not status:
             tree.kill()

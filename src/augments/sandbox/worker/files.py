@@ -12,7 +12,7 @@ from .calls import Call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterable, Iterator
+    from typing import Any, Callable, Iterable, Iterator
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFLNK: "link"}
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
@@ -110,7 +110,7 @@ class Files:
             if undo is not None and _look(parent, folder) is None:
                 with suppress(FileExistsError):
                     os.mkdir(parent, dir_fd=folder)
-                    undo.callback(_remove_if_empty, parent, folder)
+                    undo.callback(_discard, parent, folder, os.rmdir)
             folder = os.open(parent, _FOLDER, dir_fd=folder)
             stack.callback(os.close, folder)
         return folder, name
@@ -199,14 +199,9 @@ def _spare_name() -> str:
     return f".augments-{os.urandom(6).hex()}"
 
 
-def _discard(name: str, folder: int) -> None:
+def _discard(name: str, folder: int, remove: Callable[..., None] = os.unlink) -> None:
     with suppress(OSError):
-        os.unlink(name, dir_fd=folder)
-
-
-def _remove_if_empty(name: str, folder: int) -> None:
-    with suppress(OSError):
-        os.rmdir(name, dir_fd=folder)
+        remove(name, dir_fd=folder)
 
 
 def _set_aside(name: str, folder: int, stack: ExitStack, undo: ExitStack) -> None:

@@ -106,9 +106,6 @@ class Tree:
                 os.kill(pid, number)
         return bool(members)
 
-    def is_alive(self) -> bool:
-        return bool(self.members())
-
     def interrupt(self) -> None:
         """The group of the newest member is taken to be in the foreground."""
         with suppress(OSError, ValueError):

@@ -37,10 +37,6 @@ class Pump:
             if descriptor is not None:
                 os.set_blocking(descriptor, False)
 
-    def step(self, timeout: float | None) -> None:
-        """Wait until something happens or the time is up, and move what can be moved."""
-        step_all([self], timeout)
-
     def _wanted(self) -> dict[int, int]:
         self._feed()
         wanted = dict.fromkeys([self._wakeup_fd, *(self.sources if self._call.credit > 0 else ())], select.POLLIN)
@@ -101,7 +97,7 @@ class Pump:
 
 
 def step_all(pumps: list[Pump], timeout: float | None, wake: int | None = None) -> None:
-    """One step for many pumps. Data on `wake` also ends the wait."""
+    """Wait for an event, the timeout or data on `wake`. Then move all the bytes that are ready."""
     poller, owners = select.poll(), {}
     for pump in pumps:
         had_sink = pump.sink is not None

@@ -14,8 +14,8 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
 from augments.core.errors import SandboxUnavailableError
-from augments.sandbox.backends.containers.labels import OWNER, SESSION, forget_abandoned, is_orphan, owner
 from augments.sandbox.backends.docker.ownership import take_back
+from augments.sandbox.backends.sweeping import OWNER, SESSION, forget_abandoned, is_orphan, owner
 
 _STRANGERS_AGE = 24 * 3600
 """Seconds after which what another state folder left unused counts as abandoned: its locks cannot be seen."""

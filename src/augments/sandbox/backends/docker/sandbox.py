@@ -8,8 +8,8 @@ from pydantic import Field
 
 from augments.core.spec import Safe
 from augments.core.tasks import on_thread
-from augments.sandbox.backends.containers.labels import claim_for
 from augments.sandbox.backends.containers.sandbox import ContainerSandbox
+from augments.sandbox.backends.sweeping import claim_for
 from augments.sandbox.session.health import Health
 from augments.sandbox.session.sandbox import Report
 from augments.sandbox.session.site import Site

@@ -25,7 +25,6 @@ from augments.sandbox.backends.containers.handshake import (
     names_gvisor,
     read_handshake,
 )
-from augments.sandbox.backends.containers.labels import SESSION, labels_of
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT, ContainerSandbox, left_behind
 from augments.sandbox.backends.docker import python
 from augments.sandbox.backends.docker.direct_socket import START, DirectSocket, shares_our_kernel
@@ -33,6 +32,7 @@ from augments.sandbox.backends.docker.engine import Engine, attempting, cause
 from augments.sandbox.backends.docker.hardening import HARDENED, plan_limits
 from augments.sandbox.backends.docker.mounting import Mounting
 from augments.sandbox.backends.docker.streams import Streams
+from augments.sandbox.backends.sweeping import SESSION, labels_of
 from augments.sandbox.session.bootstrap import WorkerConnection
 from augments.sandbox.session.sandbox import Report
 from augments.sandbox.session.site import Enforcement, Site

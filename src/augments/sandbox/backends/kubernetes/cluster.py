@@ -6,8 +6,8 @@ from typing import Any
 from kubernetes import client
 
 from augments.core.errors import SandboxUnavailableError
-from augments.sandbox.backends.containers.labels import OWNER, forget_abandoned, is_orphan, owner
 from augments.sandbox.backends.kubernetes.manifests import Object
+from augments.sandbox.backends.sweeping import OWNER, forget_abandoned, is_orphan, owner
 from augments.sandbox.network.kubeconfig import ClusterAccess
 
 _GROUPS = {"job": "BatchV1Api", "pod": "CoreV1Api", "event": "CoreV1Api", "network_policy": "NetworkingV1Api"}

@@ -6,13 +6,13 @@ while a second policy allows that, and then fail to once that policy is gone.
 
 from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import active_timeout, on_thread
-from augments.sandbox.backends.containers.labels import OWNER, SESSION
 from augments.sandbox.backends.kubernetes import manifests
 from augments.sandbox.backends.kubernetes.cluster import Cluster
 from augments.sandbox.backends.kubernetes.manifests import Object
 from augments.sandbox.backends.kubernetes.pods import find_pod, label_query, running_pod
 from augments.sandbox.backends.kubernetes.settings import PodSettings
 from augments.sandbox.backends.kubernetes.streams import execute
+from augments.sandbox.backends.sweeping import OWNER, SESSION
 from augments.sandbox.session.sandbox import Report
 
 _WAIVE = "To run all the same, with commands able to use the network, set sandbox.waive_network_isolation: true."

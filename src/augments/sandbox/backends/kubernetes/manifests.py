@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from augments.sandbox.backends.containers.handshake import PYTHON_OPTIONS, START
-from augments.sandbox.backends.containers.labels import SESSION
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT
 from augments.sandbox.backends.kubernetes.settings import PodSettings
+from augments.sandbox.backends.sweeping import SESSION
 from augments.sandbox.session.site import CONTAINER_LIMITS
 
 Object = dict[str, Any]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 from augments.core.errors import AugmentsError, SandboxUnavailableError, needing_extra
 from augments.core.tasks import despite_cancellation, on_thread
-from augments.sandbox.backends.containers.labels import claim_for
 from augments.sandbox.backends.kubernetes.settings import PodSettings
+from augments.sandbox.backends.sweeping import claim_for
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.sandbox import Report
 from augments.sandbox.session.session import SandboxSession

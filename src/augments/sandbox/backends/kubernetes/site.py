@@ -8,12 +8,12 @@ from augments.core.errors import SandboxUnavailableError
 from augments.core.locks import Claim
 from augments.core.tasks import on_thread
 from augments.sandbox.backends.containers.handshake import ADD_PYTHON, START, names_gvisor, read_handshake
-from augments.sandbox.backends.containers.labels import SESSION, labels_of
 from augments.sandbox.backends.containers.sandbox import FILES, ROOT, left_behind
 from augments.sandbox.backends.kubernetes import isolation, manifests, pods
 from augments.sandbox.backends.kubernetes.cluster import Cluster
 from augments.sandbox.backends.kubernetes.settings import PodSettings
 from augments.sandbox.backends.kubernetes.streams import Streams, execute
+from augments.sandbox.backends.sweeping import SESSION, labels_of
 from augments.sandbox.session.bootstrap import WorkerConnection
 from augments.sandbox.session.sandbox import Report
 from augments.sandbox.session.site import CONTAINER_LIMITS, Enforcement, Site, describe_limit
@@ -70,7 +70,7 @@ class KubernetesSite(Site):
     async def _autopsy(self, streams: Streams) -> str:
         streams.writer.close()
         try:
-            return streams.complaint or await pods.ending(self._cluster, self._job)
+            return bytes(streams.stderr).decode(errors="replace").strip() or await pods.ending(self._cluster, self._job)
         except SandboxUnavailableError as error:
             return error.cause
 

@@ -26,10 +26,6 @@ class Streams:
     writer: asyncio.StreamWriter
     stderr: Capture
 
-    @property
-    def complaint(self) -> str:
-        return bytes(self.stderr).decode(errors="replace").strip()
-
 
 async def _open(cluster: Cluster, pod: Object, argv: list[str]) -> ClientConnection:
     query = urlencode({"container": "door", "command": argv, "stdin": 1, "stdout": 1, "stderr": 1}, doseq=True)
