@@ -125,7 +125,7 @@ async def test_another_policy_that_lets_the_pod_out_is_named(space):
     for name, selector in {"a-web": {"matchLabels": {"app": "web"}}, "b-rest": chosen}.items():
         spec = {"podSelector": selector, "policyTypes": ["Egress"], "egress": [{"ports": [{"port": 53}]}]}
         create("networking.k8s.io/v1", "NetworkPolicy", {"name": name, "namespace": space.namespace}, spec=spec)
-    with pytest.raises(SandboxUnavailableError, match="'b-rest' lets the sandbox's pod out"):
+    with pytest.raises(SandboxUnavailableError, match="'b-rest' allows egress from the sandbox's pod"):
         await space.replace(waive_network_isolation=False).run("true")
 
 

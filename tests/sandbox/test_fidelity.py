@@ -128,7 +128,7 @@ if os.geteuid() != 0:  # test_ordinary_user.py runs it
         (built / "build/debug/deep/kept").chmod(0)
         async with LocalSandbox().open(of(built)) as session:
             assert await output(session, "find build -type f") == "build/debug/CMakeCache.txt\n"
-            assert session.notices == ["build/debug came without 1 path that you may not read"]
+            assert session.notices == ["build/debug was copied without 1 unreadable path"]
 
 
 @pytest.fixture

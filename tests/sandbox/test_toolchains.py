@@ -1,4 +1,4 @@
-"""What is lent of the user's toolchains. These are small stand-ins; tests/ecosystems runs the real ones."""
+"""Which of the user's toolchains are shared. These are small stand-ins; tests/ecosystems runs the real ones."""
 
 import json
 import os
@@ -265,7 +265,7 @@ async def test_more_caches_can_be_named(home):
 async def test_setup_cannot_lead_a_mount_point_out_of_the_sandbox(home, tmp_path):
     fill(home, {".m2/repository/a": ""})
     manifest = Manifest(setup=[f"mv ~/.m2 ~/old && ln -s /oldroot{tmp_path} ~/.m2"])
-    with pytest.raises(SandboxUnavailableError, match="a link has taken the place of its folder"):
+    with pytest.raises(SandboxUnavailableError, match="its folder was replaced by a link"):
         await said("true", manifest, mode="read-only")
     assert list(tmp_path.iterdir()) == []
 
@@ -319,7 +319,7 @@ async def test_a_missing_program_is_explained_with_the_setting_that_brings_it(ho
             return (await bound.call("run_command", {"command": command})).text.rpartition("\n[")[2]
 
     advice = (
-        f"theirs is not in the sandbox, but the host has {home}/other/bin/theirs; it is not lent, since that is part "
+        f"theirs is not in the sandbox, but the host has {home}/other/bin/theirs; it is not shared, since it is part "
         f"of the project in {home}/other; `sandbox.read_paths: [{home}/other/bin]` brings it in"
     )
     python = "python3 -c 'import subprocess; subprocess.run([\"theirs\"])'"
@@ -328,7 +328,7 @@ async def test_a_missing_program_is_explained_with_the_setting_that_brings_it(ho
     assert await told("theirs; mine", read_paths=[home / "other/bin"]) == "exit code 0]"
     assert "`sandbox.toolchains: true` brings it in" in await told("mine", toolchains=False)
     on_path(fill(home, {"loose": script("")}))
-    assert "your home is never lent, so move it" in await told("loose")
+    assert "your home is never shared, so move it" in await told("loose")
     assert await told("nowhere; echo 'mine: not found'") == "exit code 0]"
     with pytest.raises(WorkspaceError, match=r"sandbox\.read_paths"):
         await said("true", Manifest(setup=["theirs"]))
@@ -344,8 +344,8 @@ def test_doctor_lists_what_is_lent_and_what_is_not(home, on_path, cli, tmp_path)
 
     assert {
         ("lent: Rust", f"{home}/.cargo/{{bin, registry (cache)}}"),
-        ("not lent", f"{home}: that is your home, or holds it"),
-        ("not lent", f"{home}/.cargo/config.toml: it cannot be parsed, so its credentials could not be taken out"),
+        ("not lent", f"{home}: it is or contains your home"),
+        ("not lent", f"{home}/.cargo/config.toml: it cannot be parsed, so its credentials could not be removed"),
     } <= set(checks("--sandbox", "local"))
     off = dict(checks(fill(tmp_path, {"a.yaml": "name: a\nsandbox: {toolchains: false}"}) / "a.yaml"))
-    assert (off["toolchains"], "lent: Rust" in off) == ("not lent, since sandbox.toolchains is false", False)
+    assert (off["toolchains"], "lent: Rust" in off) == ("not shared, since sandbox.toolchains is false", False)

@@ -19,7 +19,8 @@ __all__ = ["SandboxConformance"]
 
 
 class SandboxConformance(Commands, Files, Workspaces, Lifetime):
-    """Subclass it with a name that starts with `Test`. Give it a `sandbox` fixture, `running`, `stored` and `stop`.
+    """Subclass it with a name that starts with `Test`. Define a `sandbox` fixture, `running`, `stored` and `stop`.
 
-    The sandbox needs bash, git, Python and the usual utilities. Each feature must work, or be refused by name.
+    The sandbox needs bash, git, Python and the usual utilities. Each feature must either work, or raise an error that
+    names the feature.
     """

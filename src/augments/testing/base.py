@@ -1,4 +1,4 @@
-"""What a backend tells the suite, and what the suite's parts share."""
+"""The methods that a backend implements for the suite, and the functions that the tests share."""
 
 import asyncio
 import secrets
@@ -16,17 +16,17 @@ from augments.sandbox.session.session import SandboxSession
 
 
 class Backend(ABC):
-    """Each test has a state folder of its own. The three methods speak only of sessions that use it."""
+    """Each test has its own state folder. The three methods must consider only the sessions that use that folder."""
 
     pytestmark = pytest.mark.asyncio
 
     @abstractmethod
     def running(self, command: str) -> bool:
-        """Seen from outside, whether a sandbox still runs. A backend that sees processes looks for this command."""
+        """True if a sandbox is still running, seen from outside. A backend that sees processes looks for `command`."""
 
     @abstractmethod
     def stored(self) -> list[str]:
-        """All that the backend holds, running or not: folders, containers, volumes."""
+        """List all the backend's resources, running or not: folders, containers, volumes."""
 
     @abstractmethod
     def stop(self, session: SandboxSession) -> None:
@@ -50,8 +50,8 @@ def unless_refused(name: str) -> Iterator[None]:
         assert name in str(error), f"the refusal does not name {name!r}"
 
 
-def nap() -> str:
-    """A `sleep` command that no other process has."""
+def unique_sleep() -> str:
+    """Return a `sleep` command line that no other process has."""
     return f"sleep 600.{secrets.randbelow(10**9)}"
 
 

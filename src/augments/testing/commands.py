@@ -8,7 +8,7 @@ import pytest
 
 from augments.sandbox.session.process import ExecResult
 from augments.sandbox.session.session import SandboxSession
-from augments.testing.base import Backend, count, eventually, nap, unless_refused
+from augments.testing.base import Backend, count, eventually, unique_sleep, unless_refused
 
 
 def ending(result: ExecResult) -> tuple[int | None, int | None, bool, bool]:
@@ -56,14 +56,14 @@ class Commands(Backend):
         assert [result.stdout for result in results] == [f"{number}\n" for number in range(30)]
 
     async def test_the_deadline_ends_the_whole_tree_and_keeps_the_output(self, session: SandboxSession) -> None:
-        sleep, bystander = nap(), nap()
+        sleep, bystander = unique_sleep(), unique_sleep()
         await session.exec(f"setsid {bystander} &")
         result = await session.exec(f"echo start; (setsid env -i {sleep} &); env -i {sleep} | {sleep}", timeout=1.5)
         assert (result.stdout, result.timed_out) == ("start\n", True)
         assert (await count(session, sleep), await count(session, bystander)) == (0, 1)
 
     async def test_cancelling_the_call_ends_the_command(self, session: SandboxSession) -> None:
-        task = asyncio.create_task(session.exec(sleep := nap()))
+        task = asyncio.create_task(session.exec(sleep := unique_sleep()))
         await eventually(lambda: count(session, sleep))
         task.cancel()
         await asyncio.wait([task])

@@ -12,7 +12,7 @@ from augments.core.errors import SandboxLostError
 from augments.sandbox.session import bootstrap
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.session import SandboxSession
-from augments.testing.base import Backend, count, eventually, nap, output
+from augments.testing.base import Backend, count, eventually, output, unique_sleep
 
 _HOST = """
 import asyncio, pkgutil, sys
@@ -40,7 +40,7 @@ async def _start_host(sandbox: Sandbox, command: str) -> asyncio.subprocess.Proc
 
 class Lifetime(Backend):
     async def test_children_do_not_hold_a_call_and_end_with_the_session(self, sandbox: Sandbox) -> None:
-        sleep = nap()
+        sleep = unique_sleep()
         async with sandbox.open() as session:
             for line in (f"{sleep} & echo hi", f"setsid {sleep} & echo hi"):
                 assert await output(session, line) == "hi\n"
@@ -51,7 +51,7 @@ class Lifetime(Backend):
         assert self.stored() == []
 
     async def test_a_killed_host_leaves_nothing_running_and_the_next_open_sweeps(self, sandbox: Sandbox) -> None:
-        host = await _start_host(sandbox, sleep := nap())
+        host = await _start_host(sandbox, sleep := unique_sleep())
         assert host.stdout and await host.stdout.readline() == b"open\n"
         await eventually(lambda: self.running(sleep))
         host.kill()
@@ -61,7 +61,7 @@ class Lifetime(Backend):
         assert self.stored() == []
 
     async def test_being_killed_or_cancelled_while_opening_leaves_nothing(self, sandbox: Sandbox) -> None:
-        chance, sleep, clock = random.Random(7), nap(), asyncio.get_running_loop().time
+        chance, sleep, clock = random.Random(7), unique_sleep(), asyncio.get_running_loop().time
         began = clock()
         await sandbox.run("true")
         span = clock() - began

@@ -1,4 +1,4 @@
-"""How a project comes in, what holds it there, and how changes come out."""
+"""How a project is copied in, how it is confined and limited, and how changes are returned."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""The backends that `sandbox.type` can name, and what the author of another needs besides `Sandbox`."""
+"""The backends that `sandbox.type` can name, and the names besides `Sandbox` needed to write a new backend."""
 
 from augments.core.registry import Registry
 from augments.sandbox.session.bootstrap import BOOTSTRAP, WorkerConnection

@@ -1,4 +1,4 @@
-"""Show a folder of the host in place, with its hidden files masked and its repositories read-only."""
+"""Mount a host folder, with its hidden files masked and its git directories read-only."""
 
 import os
 import secrets
@@ -23,11 +23,11 @@ class Bind(NamedTuple):
     layers: str | None = None
     """A folder for an overlay's own files. Writes then go there, and leave the source as it is."""
     optional: bool = False
-    """Whether an overlay that cannot be mounted gives way to an empty folder."""
+    """If true, an empty folder is used when the overlay cannot be mounted."""
 
 
 class MountedFolder:
-    """`scratch` is a private folder, for the stand-ins that cover what must not be seen."""
+    """`scratch` is a private folder for the replacement files that are mounted over hidden ones."""
 
     def __init__(self, path: str, source: Path, target: str, hidden: Patterns, scratch: Path) -> None:
         self._source, self._target, self._scratch = source, target, scratch
@@ -47,7 +47,7 @@ class MountedFolder:
     def binds(self, writable: bool) -> Iterator[Bind]:
         yield Bind(str(self._source), self._target, writable)
         guards = {p: s for p, s in self._guards.items() if not any(m in p.parents for m in self._masked)}
-        # A folder that holds a guarded path could else be renamed, and another made in its place.
+        # Mount each parent of a protected path too. Otherwise a command could rename the parent and replace it.
         for parent in {parent for path in guards for parent in path.parents if self._source in parent.parents}:
             if writable and not any(parent.is_relative_to(path) for path in guards):
                 yield Bind(str(parent), self._seen_at(parent), writable=True)
@@ -92,7 +92,7 @@ class MountedFolder:
                 self._guard(git.own / "index", cast(Path, index))
 
     def restore_links(self) -> None:
-        """A link cannot be mounted over. If one was replaced, put it back, and keep the stranger beside it."""
+        """Restore links that commands replaced, since a mount cannot protect a link. The replacement is renamed."""
         for path, target in self._links.items():
             if Path(os.path.realpath(path.parent)) != path.parent or not path.parent.is_dir():
                 continue

@@ -1,4 +1,4 @@
-"""How our containers are marked, so that a sweep finds those whose process is gone and no others."""
+"""Label our containers, so that a sweep (a cleanup after a crash) finds only those whose host process is gone."""
 
 import json
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ def claim_for(sandbox: Sandbox) -> Claim:
 
 
 def owner() -> str:
-    """Names this state folder, whose locks say which of its sessions are alive."""
+    """Return the id of this state folder. Its locks show which of its sessions are alive."""
     return identity("owner-v1")
 
 
@@ -46,7 +46,7 @@ def is_orphan(found: Mapping[str, str]) -> bool:
 
 
 def declaration(claim: Claim) -> dict[str, Any]:
-    """The sandbox that a claim was made for, or nothing if its owner did not get that far."""
+    """Return the sandbox settings stored in a claim, or {} if its process ended before storing them."""
     try:
         return dict(json.loads((claim.path / "sandbox.json").read_bytes())["sandbox"])
     except (OSError, ValueError, KeyError):

@@ -48,7 +48,7 @@ class Authority:
         certificate = self._sign(_name(host[-64:]), key, names, serving, x509.BasicConstraints(False, None))
         context, password = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), os.urandom(16).hex().encode()
         context.set_alpn_protocols(["http/1.1"])
-        # The ssl module loads keys only from files, so this one is there for a moment, encrypted.
+        # The ssl module loads keys only from files, so this key is briefly written to one, encrypted.
         locked = key.private_bytes(
             _PEM, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password)
         )

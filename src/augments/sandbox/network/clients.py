@@ -1,4 +1,4 @@
-"""Lead the programs in a sandbox to the proxy, and have them trust its certificates."""
+"""Configure the programs in a sandbox to use the proxy and to trust its certificates."""
 
 import os
 import warnings
@@ -12,7 +12,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def trust_files(certificates: str, has_authority: bool) -> dict[str, bytes]:
-    """By name. Java has a store of its own, which is replaced only if the host or the proxy adds an authority."""
+    """Return trust stores by file name. Java's own store is replaced only if the host or the proxy adds a CA."""
     files = {"ca.pem": certificates.encode()}
     if has_authority or any(map(os.environ.get, AUTHORITY_VARIABLES)):
         files["ca.p12"] = _java_store(certificates)
@@ -25,7 +25,7 @@ def _java_store(certificates: str) -> bytes:
 
     entries = []
     for index, pem in enumerate(certificates.split("-----BEGIN")[1:]):
-        with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # some old roots break today's rules
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # some old root CAs are invalid today
             certificate = x509.load_pem_x509_certificate(f"-----BEGIN{pem}".encode())
             entries.append(pkcs12.PKCS12Certificate(certificate, b"%d" % index))
     return pkcs12.serialize_java_truststore(entries, NoEncryption())
@@ -34,7 +34,7 @@ def _java_store(certificates: str) -> bytes:
 def settings(
     port: int, folder: str, trust: Mapping[str, bytes], rules: Rules, given: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, bytes]]:
-    """The variables to go on top of those `given`, and the files that they name, which go in `folder`."""
+    """Return the variables that override those `given`, and the files in `folder` that they refer to."""
     files = {f"{folder}/{name}": content for name, content in trust.items()}
     files[f"{folder}/wgetrc"] = f"ca_certificate = {folder}/ca.pem\n".encode()
     own = ",".join(host for host in LOOPBACK if not rules.mentions(host))

@@ -1,4 +1,4 @@
-"""Connect to an allowed host as the host machine would: through its proxy, and trusting its authorities."""
+"""Connect to an allowed host with this machine's settings: through its proxy, and trusting its CAs."""
 
 import asyncio
 import base64
@@ -30,7 +30,7 @@ _TIMEOUT = 30
 
 
 def trusted_certificates() -> str:
-    """What the host trusts, as PEM. Only certificates are taken from its files, which may hold keys too."""
+    """Return the host's trusted CAs as PEM. Only certificates are copied, since the files may hold keys too."""
     system = ssl.get_default_verify_paths().cafile or certifi.where()
     found: list[bytes] = []
     for file in dict.fromkeys(filter(None, [system, *map(os.environ.get, AUTHORITY_VARIABLES)])):
@@ -57,7 +57,7 @@ def _host_proxy(host: str, port: int, secure: bool) -> str | None:
 
 
 class Route:
-    """The way to one host. Only the addresses that were checked are dialled, so a second look-up changes nothing."""
+    """A route to one host. It connects only to the checked addresses, so a second DNS answer cannot redirect it."""
 
     def __init__(self, host: str, port: int, addresses: list[str], proxy: str | None) -> None:
         self.host, self.port, self._addresses = host, port, addresses
@@ -73,7 +73,7 @@ class Route:
         except OSError:
             if not proxy:
                 raise
-            return cls(host, port, [], proxy)  # behind a proxy, it may be the only one that can look names up
+            return cls(host, port, [], proxy)  # the host's proxy may be the only one that can resolve names
         return cls(host, port, rules.choose(addresses, port, host), proxy)
 
     @property

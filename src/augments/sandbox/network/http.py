@@ -57,7 +57,7 @@ def end_to_end(headers: Any, *also: bytes) -> Headers:
 
 
 async def exchange(client: Peer, server: Peer, request: h11.Request, mask: Mask | None) -> None:
-    """A server may answer before it has read the body, so both go on at once."""
+    """Forward a request and its response concurrently, since a server may answer before it has read the body."""
 
     async def upload() -> None:
         try:

@@ -1,4 +1,4 @@
-"""Swap placeholders for secrets on the way out, and secrets for placeholders on the way back."""
+"""Replace placeholders with secrets in requests, and secrets with placeholders in responses."""
 
 import base64
 import re
@@ -39,20 +39,20 @@ class InjectedCredential:
             raise Refused(f"the credential {handle.name} is not sent over plain HTTP unless its hosts name that port")
 
     def swap(self, name: bytes, value: bytes) -> bytes:
-        """Only a whole token, user or password is swapped, so that the secret lands where the server expects one."""
-        stand_in, real = self.placeholder.encode(), self.secret.reveal().encode()
+        """Replace only a whole token, user or password, so that the secret goes only where a server expects one."""
+        placeholder, real = self.placeholder.encode(), self.secret.reveal().encode()
         scheme, _, token = value.rpartition(b" ")
         if name == b"authorization" and scheme.strip().lower() == b"basic":
             with suppress(ValueError):
-                if stand_in in (parts := base64.b64decode(token).split(b":", 1)):
-                    return b"Basic " + base64.b64encode(b":".join(real if p == stand_in else p for p in parts))
-        elif token == stand_in and name in (b"authorization", (self.handle.header or "").lower().encode()):
+                if placeholder in (parts := base64.b64decode(token).split(b":", 1)):
+                    return b"Basic " + base64.b64encode(b":".join(real if p == placeholder else p for p in parts))
+        elif token == placeholder and name in (b"authorization", (self.handle.header or "").lower().encode()):
             return value.removesuffix(token) + real
         return value
 
 
 def git_helper(credentials: Iterable[InjectedCredential]) -> str:
-    """A credential helper that gives git each host's placeholder. A host's name has nothing that a shell would read."""
+    """Return a git credential helper that prints each host's placeholder. Host names have no shell metacharacters."""
     cases = []
     for credential in credentials:
         for rule in map(parse, credential.handle.hosts):
@@ -63,7 +63,7 @@ def git_helper(credentials: Iterable[InjectedCredential]) -> str:
 
 
 def only_fetches(method: bytes, target: bytes) -> bool:
-    """Git fetches with a POST."""
+    """True if a request only reads. That includes git's fetch, which is a POST."""
     path = target.partition(b"?")[0]
     return method in (b"GET", b"HEAD", b"OPTIONS") or (method == b"POST" and path.endswith(b"/git-upload-pack"))
 
@@ -79,7 +79,7 @@ def inject(headers: Headers, credentials: Iterable[InjectedCredential]) -> tuple
 
 
 class Mask:
-    """Takes secrets out of a reply, however it is cut into pieces."""
+    """Removes secrets from a response, even when one is split across chunks."""
 
     def __init__(self, credentials: Iterable[InjectedCredential], also: Mapping[bytes, bytes]) -> None:
         self._swaps = {
@@ -95,13 +95,13 @@ class Mask:
         return self._pattern.sub(lambda found: self._swaps[found[0]], data)
 
     def feed(self, data: bytes) -> bytes:
-        """An end that could be the start of a secret is held back. Empty data gives it up."""
+        """Mask a chunk. A suffix that could be the start of a secret is held back. Empty `data` flushes it."""
         masked = self.whole(self._held + data)
-        cut = min(self._openings(masked), default=len(masked)) if data else len(masked)
+        cut = min(self._partial_matches(masked), default=len(masked)) if data else len(masked)
         self._held = masked[cut:]
         return masked[:cut]
 
-    def _openings(self, data: bytes) -> Iterator[int]:
+    def _partial_matches(self, data: bytes) -> Iterator[int]:
         for secret in self._swaps:
             at = data.find(secret[:1], max(len(data) - len(secret), 0))
             while at >= 0 and not secret.startswith(data[at:]):

@@ -1,4 +1,4 @@
-"""The way from the host to a cluster's API, for the backend and the capability alike. All of it blocks."""
+"""The host's connection to a cluster's API, used by both the backend and the capability. All calls block."""
 
 import json
 import os
@@ -33,12 +33,12 @@ def _loader(files: str, context: str | None) -> Any:
 
 
 class ClusterAccess(ABC):
-    """A subclass says which error it raises, and how its own user puts things right."""
+    """A subclass chooses the error type to raise, and the advice to give in it."""
 
     setting: ClassVar[str]
-    """Where a kubeconfig is named."""
+    """The name of the setting that selects a kubeconfig."""
     grant: ClassVar[str]
-    """How to get the rights that it needs."""
+    """Advice on how to get the required permissions."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None, namespace: str | None = None) -> None:
         self._settings: Any = client.Configuration()
@@ -94,5 +94,5 @@ class ClusterAccess(ABC):
             raise self.failure(f"cannot reach the cluster at {self.url}: {why}") from error
 
     def _login(self) -> dict[str, str]:
-        """The headers that say who we are. A token that has expired is renewed."""
+        """Return the authentication headers. An expired token is renewed."""
         return {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values() if auth["value"]}

@@ -1,7 +1,7 @@
 """Serve one sandbox's connections.
 
-A CONNECT is a plain tunnel, unless its host has a credential. Then the proxy poses as that host, so that it can
-read the requests, and makes its own verified connection onward.
+A CONNECT is a plain tunnel, unless its host has a credential. In that case the proxy terminates TLS with its own
+certificate for that host, so that it can read the requests, and opens its own verified connection to the host.
 """
 
 import asyncio
@@ -51,18 +51,18 @@ class Proxy:
         self._rules = Rules([*network.allow, *(network.setup if setup else ())], network.deny, network.private)
 
     def loopback_servers(self) -> dict[int, str]:
-        """The ports of the host's loopback that are allowed one by one, each with the name that it is listed by."""
+        """Return the host's loopback ports that are allowed individually, each with the host name in its rule."""
         listed = ((port, host) for host in clients.LOOPBACK[:2] for port in self._rules.ports(host))
         return {int(port): host for port, host in listed if port and port.isdecimal()}
 
     @cached_property
     def _verifying(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=self._trusted)
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many companies' own authorities would fail it
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many companies' private CAs fail the strict check
         return context
 
     def settings(self, port: int, folder: str, given: Mapping[str, str]) -> tuple[dict[str, str], dict[str, bytes]]:
-        """The variables that lead programs here, to go on top of those `given`, and the files for `folder`."""
+        """Return the proxy variables, which override those `given`, and the files to write in `folder`."""
         variables, files = clients.settings(port, folder, self._trust_files, self._rules, given)
         variables |= {
             credential.handle.variable or credential.handle.name: credential.placeholder
@@ -81,7 +81,7 @@ class Proxy:
     async def serve_directly(
         self, host: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        """Carry a connection that was made to the sandbox's own loopback. Go uses no proxy for such an address."""
+        """Forward a connection made to the sandbox's own loopback. Go never uses a proxy for such an address."""
         try:
             theirs, onward = await (await self._route(host, port, secure=False)).open(tunnel=True)
         except (Refused, OSError) as error:
@@ -94,7 +94,7 @@ class Proxy:
             onward.close()
 
     async def _route(self, host: str, port: int, secure: bool) -> Route:
-        """A name is approved before it is looked up, so one that leads to a private address is asked about twice."""
+        """A name is approved before it is resolved, so one with a private address needs a second approval."""
         for _ in range(2):
             try:
                 return await Route.find(self._rules, host, port, secure)
@@ -129,7 +129,9 @@ class Proxy:
             except _BROKEN as error:
                 # A parser's message would quote what the server sent, which may be the secret.
                 why = (
-                    "the exchange broke HTTP" if isinstance(error, h11.ProtocolError) else str(error) or "it timed out"
+                    "the exchange is not valid HTTP"
+                    if isinstance(error, h11.ProtocolError)
+                    else str(error) or "it timed out"
                 )
                 self._record(Connection(host=host, port=port, allowed=True, reason=why))
                 return await client.refuse(502, f"{host_and_port(host, port)} failed: {why}")
@@ -168,7 +170,7 @@ class Proxy:
         if not path.startswith(b"/") or request.method == b"CONNECT":
             raise Refused("a request in a tunnel must be for that tunnel's own host")
         credentials = self._credentials_for(route)
-        # A reply that is compressed, or asked for in slices, could carry the secret past the mask.
+        # A compressed or partial (range) response could hide the secret from the mask.
         given = end_to_end(request.headers, *(b"accept-encoding", b"range", b"if-range") * bool(credentials))
         headers, used = inject(given, credentials)
         for credential in used:

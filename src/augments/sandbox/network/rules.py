@@ -13,28 +13,28 @@ class Network(Spec):
     allow: Hosts = ()
     """An entry without a port allows 80 and 443."""
     private: Hosts = ()
-    """Also allowed, and even where the name leads to a private address, as that of a company's mirror does."""
+    """Also allowed, even if the name resolves to a private address, as a company's mirror may."""
     deny: Hosts = ()
-    """It wins. An entry without a port denies all."""
+    """Overrides the other lists. An entry without a port denies all ports."""
     setup: Hosts = ()
     """Also allowed while `workspace.setup` runs."""
     ask: bool = False
-    """Whether a host that is not listed needs approval, in place of being refused."""
+    """If true, a host that is not listed needs approval, instead of being refused."""
 
 
 class HostRequest(NamedTuple):
     host: str
     port: int
     address: str | None = None
-    """The private address that it is, or leads to."""
+    """The host's private address, if it is one or resolves to one."""
 
 
 AskHost = Callable[[HostRequest], Awaitable[bool | str]]
-"""Gives True, False, or a reason to refuse."""
+"""Returns True, False, or a reason to refuse."""
 
 
 class Refused(Exception):
-    """The message is for the log, and for the command that asked. With a `request`, a yes could overrule it."""
+    """The message goes to the log and to the command. If `request` is set, the user can still approve it."""
 
     def __init__(self, why: str, request: HostRequest | None = None) -> None:
         super().__init__(why)
@@ -42,7 +42,7 @@ class Refused(Exception):
 
 
 def could_be_a_server(address: Address) -> bool:
-    """A cloud's metadata service is at a link-local address, or on some clouds at one of these."""
+    """False for link-local, multicast and unspecified addresses, and for the cloud metadata services listed here."""
     metadata = str(address) in ("100.100.100.200", "fd00:ec2::254")
     return not (metadata or address.is_link_local or address.is_multicast or address.is_unspecified)
 
@@ -63,11 +63,11 @@ class Rules:
         return bool(self.ports(host))
 
     def ports(self, host: str) -> set[str | None]:
-        """Those of the entries that name this host, as they are written."""
+        """Return the ports of the allow entries that name this host, as they are written."""
         return {rule.port for rule in self._allow if rule.name != "*" and rule.has_host(host)}
 
     def check_name(self, host: str, port: int) -> None:
-        """This comes before any look-up, since a look-up alone can carry data out."""
+        """Call this before any DNS lookup, since a lookup alone can leak data."""
         if self._denies(host, port):
             raise Refused("it is in sandbox.network.deny")
         if not any(rule.matches(host, port) for rule in self._allow):
@@ -77,7 +77,7 @@ class Rules:
             raise Refused("it is not in sandbox.network.allow", request if askable else None)
 
     def choose(self, addresses: list[str], port: int, host: str = "") -> list[str]:
-        """Those of a name's addresses that may be dialled."""
+        """Return the addresses of a name that the sandbox may connect to."""
         chosen, refusal = [], Refused("it has no address")
         may_be_private = any(rule.name != "*" and rule.matches(host, port) for rule in self._private)
         for text in addresses:

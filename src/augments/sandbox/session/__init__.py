@@ -1,1 +1,1 @@
-"""The seam between backends and everything that works in a sandbox."""
+"""The interface between the backends and the code that uses a sandbox."""

@@ -50,7 +50,7 @@ def program(roots: list[str], compiled: bool) -> bytes:
 
 class Reader(Protocol):
     async def read(self, about: int, /) -> bytes:
-        """Some bytes, or none at the end."""
+        """Return some bytes, or b"" at the end of the stream."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,6 @@ class WorkerConnection:
     writer: asyncio.StreamWriter
     """Its stdin."""
     autopsy: Callable[[], Awaitable[str]]
-    """End the process if it still runs, and say what became of it."""
+    """End the process if it is still running, and return a description of how it ended."""
     same_python: bool = False
-    """Whether it runs this very interpreter, and so can take compiled code."""
+    """True if it runs the same interpreter as this process, so that it can load compiled code."""

@@ -17,7 +17,7 @@ from augments.sandbox.worker import frames
 T = TypeVar("T")
 
 REPLY_TIMEOUT = 600.0
-"""Seconds that a file operation may keep the host waiting in all."""
+"""The total seconds that the host waits for one file operation."""
 _TIMEOUT_AFTER_CANCEL = 10.0
 
 
@@ -58,7 +58,7 @@ class Channel:
             raise SandboxLostError(self.lost)
 
     def write(self, number: int, kind: int, payload: bytes | memoryview = b"") -> None:
-        """Frames that follow each other at once go together, so that the worker wakes once."""
+        """Queue a frame. Consecutive frames are sent in one write, so that the worker wakes only once."""
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self.flush)
         self._outbox.append(frames.frame(number, kind, payload))
@@ -70,13 +70,13 @@ class Channel:
 
     @property
     def congested(self) -> bool:
-        """Whether more is queued than all the credit given could explain."""
+        """True if the write buffer holds more than is possible if the worker read all that it acknowledged."""
         return (
             self._connection.writer.transport.get_write_buffer_size() > (len(self._calls) + 1) * 2 * frames.MAX_PAYLOAD
         )
 
     async def abandon(self, reason: str) -> SandboxLostError:
-        """Give the sandbox up, for what its worker did."""
+        """Mark the sandbox as lost because its worker misbehaved, and end the worker."""
         self._fail(f"the sandbox is lost: its worker {reason}")
         await self._connection.autopsy()
         return SandboxLostError(self.lost)
@@ -111,7 +111,7 @@ class Call:
         self._inbox: deque[tuple[int, bytes]] = deque()
         self._changed = asyncio.Event()
         self._credit = frames.WINDOW
-        self._unpaid = self._consumed = 0
+        self._unacknowledged = self._consumed = 0
         self._ended = self._cancelled = False
         self._answer: tuple[int, dict[str, Any]] | None = None
 
@@ -135,8 +135,8 @@ class Call:
             if self._credit > frames.WINDOW or self._channel.congested:
                 raise frames.ProtocolError("credit for data that it has not read")
         elif kind in (frames.DATA, frames.STDERR) and payload:
-            self._unpaid += len(payload)
-            if self._unpaid > frames.WINDOW + frames.CHUNK:
+            self._unacknowledged += len(payload)
+            if self._unacknowledged > frames.WINDOW + frames.CHUNK:
                 raise frames.ProtocolError("more data than it has credit for")
             self._inbox.append((kind, payload))
         elif kind == frames.END:
@@ -148,7 +148,7 @@ class Call:
         self.wake()
 
     async def _until(self, condition: Callable[[], object]) -> None:
-        """Only time spent waiting counts against the worker: not a slow consumer, nor a host that was paused."""
+        """Wait for a condition. The timeout excludes time spent in a slow consumer or while the host was paused."""
         clock = asyncio.get_running_loop().time
         while not condition():
             self._channel.check()
@@ -183,7 +183,7 @@ class Call:
         return self._answer is None
 
     async def send_all(self, pieces: Iterator[bytes]) -> None:
-        """Send what a blocking iterator gives, then the end of the data."""
+        """Send the pieces from a blocking iterator, then mark the end of the data."""
 
         def batch() -> bytes:
             data = bytearray()
@@ -194,7 +194,7 @@ class Call:
         reading = asyncio.ensure_future(on_thread(batch))
         try:
             while data := await reading:
-                reading = asyncio.ensure_future(on_thread(batch))  # while the worker takes this one
+                reading = asyncio.ensure_future(on_thread(batch))  # read ahead while this batch is sent
                 if not await self.send(data):
                     break
         finally:
@@ -214,7 +214,7 @@ class Call:
         self._consumed += len(data)
         if self._consumed >= frames.CHUNK:
             self._channel.write(self._number, frames.CREDIT, frames.COUNT.pack(self._consumed))
-            self._unpaid, self._consumed = self._unpaid - self._consumed, 0
+            self._unacknowledged, self._consumed = self._unacknowledged - self._consumed, 0
         return kind, data
 
     async def parse(self, parser: Callable[[frames.StreamReader], T]) -> T:
@@ -244,7 +244,7 @@ class Call:
             raise
 
     async def result(self) -> dict[str, Any]:
-        """The reply. An error that the worker met is raised as the built-in one."""
+        """Return the reply. An error from the worker is raised as the matching built-in `OSError`."""
         await self._until(lambda: self._answer)
         assert self._answer is not None
         kind, answer = self._answer

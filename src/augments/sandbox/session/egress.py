@@ -1,4 +1,4 @@
-"""Give a session its allowed hosts."""
+"""Connect a session to the hosts that it is allowed to reach."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -34,11 +34,11 @@ class Egress:
 
     @asynccontextmanager
     async def serving(self, session: SandboxSession, channel: Channel, setup: bool) -> AsyncIterator[None]:
-        """Connections end with the block, so none that setup made outlasts its allowance."""
+        """Run the proxy. Connections close when the block exits, so none from setup keeps setup's permissions."""
         if session.enforcement.level == "none" or not session.site.loopback:
             raise SandboxUnavailableError(
                 f"sandbox.network cannot be enforced by the runner {session.enforcement.runner!r}",
-                "It takes bubblewrap, namespaces or a container, in a mode that confines.",
+                "It needs bubblewrap, namespaces or a container, in a mode that confines.",
             )
         network, hosts = self._network, (*self._network.allow, *self._network.private)
         if not (setup or hosts or network.ask):
@@ -52,7 +52,7 @@ class Egress:
             port = await stack.enter_async_context(Tunnel(channel, self._proxy.serve))
             for number, host in self._proxy.loopback_servers().items():
                 direct = Tunnel(channel, partial(self._proxy.serve_directly, host, number), number)
-                with suppress(OSError):  # the port is a privileged one, or a setup command has taken it
+                with suppress(OSError):  # the port is privileged, or a setup command is using it
                     await stack.enter_async_context(direct)
             variables, files = self._proxy.settings(port, session.scratch, before)
             await session.write_all(files)
@@ -62,7 +62,7 @@ class Egress:
 
 
 def unreachable(network: Network | None, credentials: Sequence[CredentialHandle]) -> Iterator[tuple[int, str]]:
-    """Each credential for commands that no allowed host could ever be sent."""
+    """Yield the index and an error message for each sandbox credential whose hosts the network never allows."""
     allowed = [parse(host) for host in (*network.allow, *network.private, *network.setup)] if network else []
     for index, handle in enumerate(credentials):
         pairs = ((rule, parse(host)) for rule in allowed for host in handle.hosts)

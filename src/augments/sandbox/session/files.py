@@ -31,7 +31,7 @@ class Files:
         self._call = call
 
     async def read(self, path: AnyPath, offset: int = 0, length: int | None = None, *, limit: int = MAX_READ) -> bytes:
-        """A file's bytes, or a range of them. More than `limit` is an `OSError`."""
+        """Return a file's bytes, or a range of them. Raises `OSError` if that is more than `limit` bytes."""
         data = io.BytesIO()
         async with self._call("read", path=os.fspath(path), offset=offset, length=length, limit=limit) as call:
             while piece := await call.receive():
@@ -46,9 +46,9 @@ class Files:
         await self.write_all({os.fspath(path): data.encode() if isinstance(data, str) else data})
 
     async def write_all(self, files: Mapping[str, bytes | None], modes: Mapping[str, bool | int] = {}) -> None:
-        """Write some files and delete those given as None: all of them, or after an error, none.
+        """Write files, and delete those given as None. If any of this fails, nothing is changed.
 
-        A mode is its bits, or only whether the file is executable.
+        A mode is either the permission bits, or a bool that says whether the file is executable.
         """
         listed = [[path, None if data is None else len(data), modes.get(path)] for path, data in files.items()]
         async with self._call("write", files=listed) as call:
@@ -63,7 +63,7 @@ class Files:
             await call.result()
 
     async def stat(self, path: AnyPath) -> FileInfo:
-        """What a path leads to: its `path` with links resolved, `kind`, `size` and `mode`."""
+        """Follow a path, and return the resolved `path`, `kind`, `size` and `mode`."""
         async with self._call("stat", path=os.fspath(path)) as call:
             reply = await call.result()
             if [type(reply.get(key)) for key in ("path", "kind", "size", "mode")] != [str, str, int, int]:
@@ -71,12 +71,12 @@ class Files:
         return FileInfo(reply["path"], reply["kind"], reply["size"], reply["mode"])
 
     async def resolve(self, path: AnyPath) -> str:
-        """Where a path leads, with links resolved, whether or not anything is there."""
+        """Return a path with its links resolved. The path need not exist."""
         async with self._call("resolve", path=os.fspath(path)) as call:
             return str((await call.result()).get("path"))
 
     async def list(self, folders: Iterable[str]) -> dict[str, str]:
-        """The path and kind (`file`, `dir`, `link` or `special`) of all that these folders hold directly."""
+        """Return the path and kind (`file`, `dir`, `link` or `special`) of each direct child of these folders."""
 
         def parse(data: StreamReader) -> dict[str, str]:
             entries = islice(data.records(), MAX_FILES)

@@ -1,4 +1,4 @@
-"""What a backend finds when it tries itself."""
+"""The results of a backend's health check."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

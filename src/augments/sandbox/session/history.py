@@ -47,13 +47,13 @@ class History:
             raise WorkspaceError(f"cannot fill the workspace: {error}") from error
 
     async def mark_start(self) -> None:
-        """What setup has made is where the diff starts."""
+        """Use the workspace after setup as the baseline for diffs."""
         listing, tree, _ = await self._capture(self._selection.counts)
         self._baseline = await by_size(len(tree), lambda: {p: n for p, n in tree.items() if self._selection.counts(p)})
         self._selection.start(self._baseline, listing)
 
     async def resume_from(self, saved: SavedWorkspace) -> None:
-        """Folders of dependencies stay as this backend has them, since another may have lent them or not."""
+        """Restore a saved workspace. Dependency folders are left alone, since backends differ in which they supply."""
         self._baseline = saved.baseline
         self._selection.known.update(saved.baseline)
         lent, listing = set(self._site.lent), await self._tracker.scan(self.channel)
@@ -84,7 +84,7 @@ class History:
         async with self._tracking:
             listing = await self._tracker.scan(self.channel)
             await self._tracker.restore(self.channel, snapshot.nodes, listing, self._selection.counts)
-        self._receipts = Receipts()  # this is another attempt, whose apply must not take back the last one's
+        self._receipts = Receipts()  # this is a new attempt, so applying it must not undo the previous apply
 
     async def changes(self, since: Snapshot | None) -> Changes:
         counts, original = self._selection.counts, self._inventory.tree
@@ -99,7 +99,7 @@ class History:
         return await by_size(len(listing), sum_up)
 
     async def save(self, since: Snapshot | None) -> tuple[SavedWorkspace, Changes, dict[str, str]]:
-        """The workspace without what was placed, its changes, and the paths that could not be kept, with why."""
+        """Return the workspace without placed entries, its changes, and the reason for each path that was not saved."""
         placed = set(self._selection.placed)
         listing, tree, missed = await self._capture(lambda path: not _is_in_any(path, placed))
 
@@ -113,7 +113,7 @@ class History:
         return await by_size(len(listing), sum_up)
 
     def _own(self, nodes: Mapping[str, Node]) -> Tree:
-        """Capabilities place their entries anew, and a folder that is left of them would be in their way."""
+        """Drop placed entries and their empty parent folders, which would block placing them again."""
         placed = set(self._selection.placed)
         tree = {path: node for path, node in nodes.items() if not _is_in_any(path, placed)}
         for folder in sorted({f for path in placed for f in parents(path)} - self._inventory.tree.keys(), reverse=True):
@@ -127,7 +127,7 @@ class History:
         found = (change for change in compare(before, tree) if not _is_in_any(change.path, unknown))
         if since is None and before is not self._inventory.tree:
             counted = (change for change in found if self._selection.counts(change.path))
-            found = (as_host_has_it for change in counted if (as_host_has_it := self._rebased(change)))
+            found = (rebased for change in counted if (rebased := self._rebased(change)))
         new = (path for path, entry in listing.items() if entry.kind == "file" and path not in before)
         return self._selection.changes(found, missed | self._selection.passed_over(new))
 
@@ -136,7 +136,7 @@ class History:
         return change if original == change.before else rebase(change, original)
 
     async def place(self, entries: Mapping[str, Entry], writable: bool) -> dict[str, bytes]:
-        """Give the lines to add to each of git's exclude files."""
+        """Add entries to the sandbox, and return the lines to add to each of git's exclude files."""
         manifest = Manifest(entries=dict(entries), hide=self._inventory.manifest.hide)
         new = await take_inventory(manifest)
         async with self._tracking:

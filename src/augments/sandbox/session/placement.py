@@ -13,7 +13,7 @@ from augments.sandbox.workspace.store import FOLDER, Tree, link
 
 
 class Reservation(Dir):
-    """Chooses where a folder goes, for entries that are placed in it later. What the agent adds there is its work."""
+    """Reserves a folder's location for entries placed later. Files that the agent adds there count as changes."""
 
 
 class Placement:
@@ -31,7 +31,10 @@ class Placement:
         return posixpath.join(self._home(path) or self._site.root, path)
 
     def assign(self, entries: Mapping[str, Entry], listing: Listing, writable: bool) -> list[str]:
-        """Choose a home for each new entry, and give the workspace paths that they take up."""
+        """Choose the workspace or the scratch folder for each new entry.
+
+        Return the workspace paths that they occupy.
+        """
         site, before = self._site, set(self.claimed)
         self._links = {}
         for path in sorted(entries):
@@ -52,7 +55,7 @@ class Placement:
         return all(listing[folder].kind == "dir" for folder in parents(path) if folder in listing)
 
     def split(self, tree: Tree, listing: Listing) -> dict[str, Tree]:
-        """What to lay down in the workspace, and what in the session's own folder."""
+        """Split a tree into what to write in the workspace and what to write in the scratch folder."""
 
         def part(home: str) -> Tree:
             own = [path for path in tree if self._home(path) == home]

@@ -17,7 +17,7 @@ from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import Manifest
 
 _PAUSE = 0.05
-"""Seconds before a replacement is started, so that the taker's first commands do not compete with it."""
+"""Seconds before a replacement is started, so that it does not slow the caller's first commands."""
 
 
 class _Spare:
@@ -55,8 +55,8 @@ def _is_lost(session: SandboxSession) -> bool:
 class SandboxPool:
     """Keeps `size` fresh sandboxes ready. Each is handed out once, and removed after its use.
 
-    One has the workspace as it was when that one was opened. `total` is the most that it opens ahead of need, and
-    `options` go to `Sandbox.open`.
+    Each has the workspace as it was when that sandbox was opened. `total` is the most sandboxes that the pool opens in
+    advance, and `options` are passed to `Sandbox.open`.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class SandboxPool:
             self._spares.append(self._start(pause))
 
     async def ready(self) -> None:
-        """Wait until the pool is full. What kept a sandbox from opening is raised."""
+        """Wait until the pool is full. If a sandbox failed to open, its error is raised."""
         for spare in list(self._spares):
             await spare.settled.wait()
             if not spare.session:
@@ -103,7 +103,7 @@ class SandboxPool:
 
     @asynccontextmanager
     async def open(self, *, audit: Audit = to_log) -> AsyncIterator[SandboxSession]:
-        """Take the oldest, or wait for one. One that was lost while it waited is passed over."""
+        """Take the oldest sandbox, or wait for one. A sandbox that was lost while it was in the pool is skipped."""
         while True:
             if not self._entered:
                 raise SandboxError("the pool is not open; use `async with SandboxPool(...) as pool`")

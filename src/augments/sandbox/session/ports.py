@@ -29,25 +29,25 @@ class Endpoint:
 
 @asynccontextmanager
 async def forward(channel: Channel, port: int, host_port: int) -> AsyncIterator[Endpoint]:
-    carriers: set[asyncio.Task[None]] = set()
+    relays: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        carrier = asyncio.create_task(_carry(channel, port, reader, writer))
-        carriers.add(carrier)
-        carrier.add_done_callback(carriers.discard)
-        carrier.add_done_callback(lambda _: writer.close())
+        relay = asyncio.create_task(_relay(channel, port, reader, writer))
+        relays.add(relay)
+        relay.add_done_callback(relays.discard)
+        relay.add_done_callback(lambda _: writer.close())
 
     server = await asyncio.start_server(accept, "127.0.0.1", host_port)
     try:
         yield Endpoint(*server.sockets[0].getsockname())
     finally:
         server.close()
-        for carrier in carriers:
-            carrier.cancel()
-        await asyncio.gather(*carriers, return_exceptions=True)
+        for relay in relays:
+            relay.cancel()
+        await asyncio.gather(*relays, return_exceptions=True)
 
 
-async def _carry(channel: Channel, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _relay(channel: Channel, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(OSError, SandboxLostError):  # the client sees the connection close
         async with channel.call("connect", reply_timeout=inf, port=port) as call:
             await _join(call, reader, writer)
@@ -56,7 +56,7 @@ async def _carry(channel: Channel, port: int, reader: asyncio.StreamReader, writ
 async def _join(call: Call, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     inbound = asyncio.create_task(_inbound(reader, call))
     try:
-        with suppress(OSError):  # what the other end has sent is still to be delivered
+        with suppress(OSError):  # data from the other end must still be delivered
             while piece := await call.receive():
                 writer.write(piece[1])
                 await writer.drain()
@@ -69,14 +69,14 @@ async def _join(call: Call, reader: asyncio.StreamReader, writer: asyncio.Stream
 
 
 class Tunnel:
-    """Hands `serve` each connection that is made to a port inside. Past `MAX_CONNECTIONS`, the rest wait.
+    """Calls `serve` for each connection to a port in the sandbox. Connections over `MAX_CONNECTIONS` wait.
 
-    Entering it gives the port, which is a free one unless `port` says.
+    Entering it returns the port. If `port` is 0, a free one is chosen.
     """
 
     def __init__(self, channel: Channel, serve: Server, port: int = 0) -> None:
         self._channel, self._serve, self._port = channel, serve, port
-        self._carriers: set[asyncio.Task[None]] = set()
+        self._relays: set[asyncio.Task[None]] = set()
         self._room = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def __aenter__(self) -> int:
@@ -87,14 +87,14 @@ class Tunnel:
 
     async def __aexit__(self, *_: object) -> None:
         self._open = False
-        for carrier in self._carriers:
-            carrier.cancel()
-        await asyncio.gather(*self._carriers, return_exceptions=True)
+        for relay in self._relays:
+            relay.cancel()
+        await asyncio.gather(*self._relays, return_exceptions=True)
 
     def _await_next(self) -> None:
         if self._open:
-            self._carriers.add(carrier := asyncio.create_task(self._accept()))
-            carrier.add_done_callback(self._carriers.discard)
+            self._relays.add(relay := asyncio.create_task(self._accept()))
+            relay.add_done_callback(self._relays.discard)
 
     async def _accept(self) -> None:
         with suppress(OSError, SandboxLostError):
@@ -115,7 +115,7 @@ class Tunnel:
             served[0].add_done_callback(lambda _: its_writer.close())
 
         try:
-            # Made as a server's are, so that it can start TLS as one.
+            # Create the streams as a server would, so that `start_tls` acts as the server side.
             protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), accepted)
             await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, theirs)
             await _join(call, reader, writer)

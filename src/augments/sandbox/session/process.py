@@ -20,7 +20,7 @@ _NETWORK = re.compile(
 )
 _FILES = re.compile(rb"read-only file system|permission denied|operation not permitted|EROFS|EACCES", re.IGNORECASE)
 _NAME = r"""['"‘`]?([\w.+-]{1,100})['"’]?"""  # noqa: RUF001
-# In the words of bash and sh, of make and env, of Python, of Node.js, of Go, and of Java.
+# The messages of bash and sh, make and env, Python, Node.js, Go, and Java.
 _NOT_FOUND = re.compile(
     rf"(?:^|: ){_NAME}: (?:command )?not found|^(?:\S*make\S*|\S*env): {_NAME}: No such file"
     rf"|FileNotFoundError: .*: {_NAME}$|spawn(?:Sync)? {_NAME} ENOENT|exec: {_NAME}: executable file not found"
@@ -31,7 +31,7 @@ _NOT_FOUND = re.compile(
 
 @dataclass(frozen=True)
 class ExecResult:
-    """Each fact stands alone: a command that catches the deadline's TERM can still exit with 0."""
+    """The fields are independent: a command that times out can catch SIGTERM and still exit with 0."""
 
     stdout_bytes: bytes
     stderr_bytes: bytes
@@ -41,19 +41,19 @@ class ExecResult:
     timed_out: bool = False
     """Whether its deadline ended it."""
     aborted: bool = False
-    """Whether it was ended on request. It is never both this and `timed_out`."""
+    """Whether it was ended on request. This and `timed_out` are never both true."""
     dropped: int = 0
     """How many bytes are missing from the middle of the output."""
     denial: Denial | None = None
     """What the sandbox seems to have refused, judging by a failed command's own messages."""
     out_of_memory: bool = False
-    """Whether it was killed for passing the sandbox's memory limit."""
+    """Whether it was killed for exceeding the sandbox's memory limit."""
     out_of_disk: bool = False
-    """Whether it was killed for passing the sandbox's disk limit."""
+    """Whether it was killed for exceeding the sandbox's disk limit."""
 
     @property
     def stdout(self) -> str:
-        """As UTF-8, with other bytes replaced. So is `stderr`."""
+        """Decoded as UTF-8, with invalid bytes replaced. `stderr` is decoded the same way."""
         return self.stdout_bytes.decode(errors="replace")
 
     @property
@@ -99,10 +99,10 @@ class Capture:
 
 
 class Process:
-    """Iterate over it for output as it comes, each piece a `stream` and its `data`.
+    """A running command. Iterate over it to get output as it arrives. Each piece has a `stream` and its `data`.
 
-    It ends with its `async with`, or else with the session. A command whose output nobody reads is held up,
-    as on a pipe. Its deadline still holds.
+    The command ends when its `async with` or the session ends. If nobody reads its output, it blocks, as on a full
+    pipe. Its deadline still applies.
     """
 
     def __init__(
@@ -114,7 +114,7 @@ class Process:
         refused: Callable[[], bool],
     ) -> None:
         self._call, self._confined, self._out_of_memory = call, confined, out_of_memory
-        self._refused, self._starved = refused, False
+        self._refused, self._killed_for_memory = refused, False
         self._captures = {frames.DATA: Capture(max_output), frames.STDERR: Capture(max_output)}
 
     async def __aenter__(self) -> Self:
@@ -129,11 +129,11 @@ class Process:
             yield Output("stdout" if piece[0] == frames.DATA else "stderr", piece[1])
 
     async def write(self, data: str | bytes) -> None:
-        """To its stdin, or its terminal."""
+        """Write to the command's stdin or terminal."""
         await self._call.send(data.encode() if isinstance(data, str) else data)
 
     def close_stdin(self) -> None:
-        """On a terminal this is Ctrl-D."""
+        """Close the command's stdin. On a terminal, this sends Ctrl-D."""
         self._call.end()
 
     def abort(self) -> None:
@@ -141,7 +141,7 @@ class Process:
         self._call.cancel()
 
     async def wait(self) -> ExecResult:
-        """Read the rest of its output, and say how it ended."""
+        """Read the rest of the output, and return the result."""
         async for _ in self:
             pass
         reply = await self._call.result()
@@ -149,7 +149,7 @@ class Process:
         stdout, stderr = (bytes(capture) for capture in self._captures.values())
         failed = self._confined and code not in (0, 126, None)
         if "memory_kills" in reply and not reply.get("ending"):
-            self._starved = self._starved or self._out_of_memory(reply["memory_kills"])
+            self._killed_for_memory = self._killed_for_memory or self._out_of_memory(reply["memory_kills"])
         return ExecResult(
             stdout,
             stderr,
@@ -159,7 +159,7 @@ class Process:
             aborted=reply.get("ending") == "aborted",
             dropped=sum(capture.dropped for capture in self._captures.values()),
             denial=("network" if self._refused() else _denial(stdout[-8000:] + stderr[-8000:])) if failed else None,
-            out_of_memory=self._starved,
+            out_of_memory=self._killed_for_memory,
             out_of_disk=reply.get("out_of_disk") is True,
         )
 
@@ -169,7 +169,7 @@ def _denial(output: bytes) -> Denial | None:
 
 
 async def missing_program(result: ExecResult) -> tuple[str, str] | None:
-    """Its name, and its path on the host. The exit code says nothing, since a pipe may hide it."""
+    """Return a missing program's name and host path. The exit code is ignored, since a pipeline may hide it."""
     output = (result.stdout_bytes[-4000:] + b"\n" + result.stderr_bytes[-4000:]).decode(errors="replace")
     if not any(words in output for words in ("not found", "No such file", "ENOENT")):
         return None

@@ -26,7 +26,7 @@ from augments.sandbox.workspace.saved import SavedWorkspace
 
 to_log = logging.getLogger("augments.network").info
 Report = Callable[[str], None]
-"""Is told why opening is slow. It is called on the event loop."""
+"""Receives progress messages when opening is slow. It is called on the event loop."""
 
 
 def to_stderr(text: str) -> None:
@@ -45,17 +45,17 @@ class Sandbox(Spec):
 
     @abstractmethod
     def provision(self, inventory: Inventory, report: Report) -> AbstractAsyncContextManager[Site]:
-        """Make room for a workspace, and remove it on exit. What cannot be enforced is `SandboxUnavailableError`."""
+        """Create the sandbox, and remove it on exit. Raise `SandboxUnavailableError` if a setting is unenforceable."""
 
     async def check(self, manifest: Manifest) -> None:
-        """Raise `SandboxUnavailableError` for what is quick to see, before the workspace is read."""
+        """Run quick checks before the workspace is read. Raise `SandboxUnavailableError` if one fails."""
 
     async def sweep(self) -> list[str]:
-        """Remove what sessions whose process is gone have left behind, and name each thing."""
+        """Remove what crashed sessions left behind, and return a description of each item."""
         return []
 
     async def health_check(self) -> Health:
-        """Try this backend, and say what holds."""
+        """Test this backend, and return the result of each check."""
         return Health(tuple(await self._try_out(examine)))
 
     async def _try_out(self, inspect: Callable[[SandboxSession], Awaitable[list[Check]]]) -> list[Check]:
@@ -75,7 +75,7 @@ class Sandbox(Spec):
         env: Mapping[str, str] | None = None,
         stdin: str | bytes | None = None,
     ) -> ExecResult:
-        """Run one command in a sandbox of its own. `limits` go on top of this one's, and `mounts` of `workspace`."""
+        """Run one command in a new sandbox. `limits` override this sandbox's, and `mounts` are added to `workspace`."""
         given = Limits.model_validate(limits or {}).model_dump(exclude_unset=True)
         manifest = (workspace or Manifest()).with_entries(dict(mounts or {}))
         async with self.replace(limits=self.limits.replace(**given)).open(manifest) as session:
@@ -95,10 +95,10 @@ class Sandbox(Spec):
     ) -> AsyncIterator[SandboxSession]:
         """Start a sandbox with the manifest in it.
 
-        `audit` is told of each connection and refusal, and `report` of why opening is slow. `placed` names entries
-        that belong to the session. `saved` is how the Runner resumes: it takes the place of what is copied in.
-        With `network.ask`, `ask_host` is awaited with the `host`, `port` and private `address` that a command wants,
-        and gives True, False or a reason to refuse.
+        `audit` is called for each connection and refusal. `report` gets progress messages when opening is slow.
+        `placed` names entries that belong to the session. The Runner passes `saved` to resume: it replaces the files
+        that would be copied in. With `network.ask`, `ask_host` is awaited with the `host`, `port` and private `address`
+        that a command wants, and returns True, False or a reason to refuse.
         """
         manifest = manifest or Manifest()
         own = {path: entry for path, entry in manifest.entries.items() if path not in placed}

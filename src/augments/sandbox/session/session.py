@@ -29,7 +29,7 @@ MAX_OUTPUT = 2 * 1024 * 1024
 _SLACK = 15.0
 """Seconds past a command's deadline after which the worker itself counts as lost."""
 
-_QUIET = {
+_NON_INTERACTIVE = {
     "LANG": "C.UTF-8",
     "TERM": "dumb",
     "PAGER": "cat",
@@ -56,21 +56,22 @@ class SandboxSession(Files):
     cwd: str
     """Where commands start: `root`, or the manifest's `workdir` in it."""
     files: Files
-    """The same file operations as commands see files: relative to `cwd`, reading all that commands can, and also
-    writing in `$TMPDIR`."""
+    """File operations with the same view as commands: paths are relative to `cwd`, anything that commands can read is
+    readable, and `$TMPDIR` is writable too.
+    """
     scratch: str
     """A folder that is writable in every mode, and in no snapshot or diff."""
     enforcement: Enforcement
     limits: Limits
     manifest: Manifest
     notices: list[str]
-    """What the user should know about how the workspace came in."""
+    """Messages for the user about how the workspace was copied or mounted."""
     refusals: deque[Connection]
     """The last few connections that the proxy refused."""
     user: str
-    """Whom commands run as."""
+    """The user that commands run as."""
     shell: str
-    """What runs a command that is given as one string: bash where there is one, else sh."""
+    """The shell for a command that is given as one string: bash if available, otherwise sh."""
     environment: dict[str, str]
     """The variables that every command gets."""
     python: str
@@ -79,7 +80,7 @@ class SandboxSession(Files):
     site: Site
     """Where the backend has put the workspace."""
     inventory: Inventory
-    """What was brought in."""
+    """The files that were copied or mounted from the host."""
 
     def __init__(self, site: Site, inventory: Inventory, limits: Limits) -> None:
         super().__init__(self._send)
@@ -101,10 +102,10 @@ class SandboxSession(Files):
         ):
             self._channel = self._history.channel = channel
             self._read_only = read_only
-            self.environment = _QUIET | self.site.environment | self.manifest.environment
+            self.environment = _NON_INTERACTIVE | self.site.environment | self.manifest.environment
             home, temporary = map(self.site.environment.get, ("HOME", "TMPDIR"))
-            private, lent = self.site._disk_use()
-            places: dict[str, Any] = {"writable": [self.scratch, self.root, *private], "lent": lent}
+            private, excluded = self.site._disk_use()
+            places: dict[str, Any] = {"writable": [self.scratch, self.root, *private], "excluded": excluded}
             places |= {"cwd": self.cwd, "home": home, "temporary": temporary}
             hello = await channel.ask("hello", reply_timeout=60, disk=self.limits.disk, **places)
             self.user, self.shell, self.python = (str(hello.get(key)) for key in ("user", "shell", "python"))
@@ -147,7 +148,7 @@ class SandboxSession(Files):
         raise WorkspaceError(f"the setup command {command!r} {ending}\n{clip(result.stdout, 2000)}".strip())
 
     async def explain_missing(self, result: ExecResult) -> str | None:
-        """If a command missed a program that the host has: where that is, and which setting brings it in."""
+        """If a command could not find a program that the host has, say where it is and which setting adds it."""
         if not (found := await missing_program(result)):
             return None
         name, on_host = found
@@ -171,7 +172,7 @@ class SandboxSession(Files):
         max_output: int = MAX_OUTPUT,
         stdin: bool = True,
     ) -> Process:
-        """Start a command, with stdin open unless said. The default deadline is `limits.background_timeout`."""
+        """Start a command. Its stdin is open by default. The default deadline is `limits.background_timeout`."""
         argv = [self.shell, "-c", command] if isinstance(command, str) else [os.fspath(word) for word in command]
         timeout = self.limits.background_timeout if timeout is None else timeout
         if not argv or not timeout > 0:
@@ -211,9 +212,9 @@ class SandboxSession(Files):
         abort: asyncio.Event | None = None,
         max_output: int = MAX_OUTPUT,
     ) -> ExecResult:
-        """Run a shell line, or an argv, to its end. The default deadline is `limits.timeout`.
+        """Run a shell command or an argv, and wait for it. The default deadline is `limits.timeout`.
 
-        The deadline, setting `abort` and cancellation each end the command's whole tree.
+        The deadline, setting `abort` and cancellation each end the command and all its descendants.
         """
         timeout = self.limits.timeout if timeout is None else timeout
         process = self.start(command, cwd=cwd, env=env, timeout=timeout, max_output=max_output, stdin=stdin is not None)
@@ -227,19 +228,19 @@ class SandboxSession(Files):
             await event.wait()
             process.abort()
 
-        aides = [] if stdin is None else [asyncio.create_task(feed(stdin))]
-        aides += [asyncio.create_task(watch(abort))] if abort else []
+        tasks = [] if stdin is None else [asyncio.create_task(feed(stdin))]
+        tasks += [asyncio.create_task(watch(abort))] if abort else []
         try:
             async with process:
                 return await process.wait()
         finally:
-            for aide in aides:
-                aide.cancel()
+            for task in tasks:
+                task.cancel()
 
     def expose(self, port: int, host_port: int = 0) -> AbstractAsyncContextManager[Endpoint]:
         """While entered, connections to the host's loopback reach `port` on the sandbox's.
 
-        It gives the `host`, `port` and `url` to connect to.
+        Entering it returns the `host`, `port` and `url` to connect to.
         """
         if not 0 < port < 65536:
             raise ValueError(f"{port} is not a port")
@@ -248,7 +249,7 @@ class SandboxSession(Files):
         return forward(self._channel, port, host_port)
 
     async def snapshot(self) -> Snapshot:
-        """Store the whole workspace, but for mounts, dependencies, and build outputs that are as the host has them.
+        """Store the whole workspace, except mounts, dependencies and unchanged build outputs from the host.
 
         Only changed files are read.
         """
@@ -259,13 +260,13 @@ class SandboxSession(Files):
         await self._history.restore(snapshot)
 
     async def changes(self, since: Snapshot | None = None) -> Changes:
-        """What differs from when the session opened, or from a snapshot."""
+        """Return the changes since the session opened, or since a snapshot."""
         return await self._history.changes(since)
 
     async def save(
         self, since: Snapshot | None = None, *, only_with_commits: bool = False
     ) -> tuple[SavedWorkspace | None, Changes, dict[str, str]]:
-        """For checkpoints: the workspace as `Sandbox.open` takes it, its changes, and why any path was left out.
+        """Return a checkpoint: the workspace for `Sandbox.open`, its changes, and why any path was left out.
 
         With `only_with_commits`, the workspace is None unless a git branch has moved.
         """
@@ -282,15 +283,15 @@ class SandboxSession(Files):
     async def place(self, entries: Mapping[str, Entry]) -> None:
         """Add entries that belong to the session: they are in neither the diff nor `git status`.
 
-        One goes to `scratch` if its path is taken or in a mount. So does each in a read-only
-        workspace, where a link at its path leads to it. `locate` says where it is.
+        An entry goes to `scratch` if its path is taken or is in a mount. In a read-only workspace every entry goes
+        there, with a link to it at its own path. `locate` returns where an entry is.
         """
         if entries:
             for file, lines in (await self._history.place(entries, writable=not self._read_only)).items():
                 await self.append(file, lines)
 
     def locate(self, path: str) -> str:
-        """Where a placed entry, or a path in one, really is."""
+        """Return the real location of a placed entry, or of a path inside one."""
         return self._history.placement.locate(path)
 
 

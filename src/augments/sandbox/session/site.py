@@ -1,4 +1,4 @@
-"""What a backend provides: a place for a workspace, a way to start the worker there, and the truth about both."""
+"""What a backend provides: a place for the workspace, a way to start the worker, and a report of what it enforces."""
 
 import os
 import re
@@ -44,7 +44,7 @@ CONTAINER_LIMITS = {"memory": 512 << 20, "cpus": 1.0, "pids": 128}
 
 
 def _machine_limits() -> dict[str, float]:
-    """Half of the memory, since a JVM takes a quarter for its heap alone. Build tools start workers for each core."""
+    """Default to half the memory, since a JVM's heap alone takes a quarter. Build tools start workers for each core."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     scaled = {"memory": memory // 2 >> 28 << 28, "cpus": float(cpus), "pids": 256 * cpus}
@@ -68,7 +68,7 @@ class Limits(Spec):
     pids: Annotated[int | None, _above("pids"), Field(ge=16, le=4_000_000)] = None
     """Processes and threads at once. The default is 256 for each processor and at least 1,024, or 128 in Docker."""
     disk: Annotated[Size | None, Safe(unless=lambda size: (size or 0) > 8 << 30), Field(ge=1 << 20, le=1 << 60)] = None
-    """What commands may write. The default is a third of the space that is free at the start."""
+    """How much commands may write. The default is a third of the space that is free at the start."""
     timeout: Annotated[Seconds, Safe()] = 600
     """Seconds for one command."""
     background_timeout: Annotated[Seconds, Safe()] = 3600
@@ -85,13 +85,13 @@ def describe_limit(name: str, value: float, means: str) -> str:
 
 @dataclass(frozen=True)
 class Enforcement:
-    """What holds in one sandbox."""
+    """What is enforced in one sandbox."""
 
     backend: str
     runner: str
     mode: SandboxMode
     level: Level
-    """Of file and network confinement. `gaps` says what `partial` leaves open."""
+    """The level of file and network confinement. `gaps` lists what `partial` does not protect against."""
     limits: Mapping[str, str | None] = field(default_factory=dict)
     """For memory, cpus and pids: the value and what enforces it, or None if nothing does."""
     gaps: tuple[str, ...] = ()
@@ -118,14 +118,14 @@ class Site(ABC):
     files: str
     """A folder outside the workspace that is always writable, for what belongs to the session."""
     environment: dict[str, str]
-    """Read once the worker has been launched."""
+    """The variables for commands. They are read after the worker has been launched."""
     enforcement: Enforcement
     lent: tuple[str, ...] = ()
-    """Workspace paths that the backend supplies itself, such as mounts. Snapshots pass over them."""
+    """Workspace paths that the backend supplies itself, such as mounts. Snapshots skip them."""
     loopback: bool = True
     notices: tuple[str, ...] = ()
     _builds: tuple[str, ...] = ()
-    """The build outputs that it brought from the host, at the time `_built`. Snapshots have those that change."""
+    """The build outputs copied from the host at the time `_built`. Snapshots include only those that change."""
     _built: int = 0
 
     async def _filled(self) -> None:  # noqa: B027
@@ -136,16 +136,16 @@ class Site(ABC):
         return [self.files, *filter(None, map(self.environment.get, ("HOME", "TMPDIR")))], []
 
     def _setting_for(self, program: str) -> str:
-        """What would bring in a program that the host has at this path."""
+        """Return advice on how to make the host's program at this path available in the sandbox."""
         return "install it in the sandbox's image (`sandbox.image`)"
 
     def memory_kills(self) -> int | None:
-        """How many processes the memory limit has killed. With None, the worker's own view of its cgroup is taken."""
+        """Return how many processes the memory limit has killed, or None to use the worker's count from its cgroup."""
         return None
 
     @abstractmethod
     def launch(self, read_only: bool) -> AbstractAsyncContextManager[WorkerConnection]:
         """Run `python -c BOOTSTRAP`, confined. On exit, nothing that it started is left running.
 
-        A read-only session launches twice: once to fill the workspace, then for good.
+        A read-only session launches twice: once to fill the workspace, and again without write access.
         """

@@ -1,4 +1,4 @@
-"""Move whole trees between the store and a sandbox, at the cost of what differs."""
+"""Copy trees between the store and a sandbox. Only the files that differ are transferred."""
 
 import errno
 import os
@@ -17,7 +17,7 @@ from augments.sandbox.workspace.store import MAX_FILE_BYTES, MAX_FILES, MAX_TOTA
 
 _MAX_LISTING = 256 * 1024 * 1024
 _SECOND = 10**9
-# The worker takes a time in nanoseconds: since the epoch, or by its own clock from now if it is not above zero.
+# Times are in nanoseconds. A positive one is since the epoch, and any other is relative to the worker's clock.
 _NOW, _JUST_BEFORE, _LONG_AGO = 0, -2 * _SECOND, 946_684_800 * _SECOND
 
 
@@ -33,7 +33,7 @@ Listing = dict[str, Listed]
 
 
 class Tracker:
-    """Remembers the content behind each file's stamp, so that only files with a new stamp are read."""
+    """Caches each file's content by its stamp (inode, size and ctime), so that only changed files are read."""
 
     def __init__(self, root: str, skip: Iterable[str], builds: Iterable[str] = (), built: int = 0) -> None:
         """The files at or under `builds` were put there at the time `built`, and count only once they change."""
@@ -61,8 +61,8 @@ class Tracker:
     async def capture(
         self, channel: Channel, listing: Listing, wanted: Callable[[str], bool]
     ) -> tuple[Tree, dict[str, str]]:
-        """Store what is known or wanted. Also give the wanted paths that could not be had, and why."""
-        tree, missed, fetching = await by_size(len(listing), self._sort_out, listing, wanted)
+        """Return a tree of the cached and wanted paths, and the reason for each wanted path that could not be read."""
+        tree, missed, fetching = await by_size(len(listing), self._classify, listing, wanted)
         if fetching:
             async with channel.call("fetch", root=self._root) as call:
                 await call.send_all(map(record, fetching))
@@ -70,8 +70,8 @@ class Tracker:
                 await call.result()
         return tree, missed
 
-    def _sort_out(self, listing: Listing, wanted: Callable[[str], bool]) -> tuple[Tree, dict[str, str], Listing]:
-        """What is known, what cannot be had, and what is to be fetched."""
+    def _classify(self, listing: Listing, wanted: Callable[[str], bool]) -> tuple[Tree, dict[str, str], Listing]:
+        """Split a listing into cached nodes, paths that cannot be read, and files to fetch."""
         tree, stale = {}, {}
         for path, entry in listing.items():
             if node := self._node(path, entry):
@@ -116,9 +116,9 @@ class Tracker:
     async def restore(
         self, channel: Channel, tree: Mapping[str, Node], listing: Listing, is_source: Callable[[str], bool]
     ) -> None:
-        """Make the workspace, which holds `listing`, into `tree`.
+        """Change the workspace, which now holds `listing`, to match `tree`.
 
-        What is no source is dated in the year 2000, so that a build never takes an old output for a fresh one.
+        Files that are not sources are dated in the year 2000, so that a build never treats an old output as up to date.
         """
 
         def plan() -> tuple[Tree, dict[str, str]]:
@@ -138,7 +138,7 @@ class Tracker:
         self._known.update(new)
 
     def _unlisted_in_the_way(self, paths: list[str]) -> dict[str, str]:
-        """The paths at which a build output from the host may be, though no listing has it."""
+        """Return the paths that may hold a build output from the host, which listings leave out."""
         if not self._builds:
             return {}
         holding = {folder for path in self._builds for folder in parents(path)}
@@ -152,7 +152,7 @@ class Tracker:
     async def bring(
         self, channel: Channel, root: str, nodes: Mapping[str, Node], replaced: Iterable[str], new: Inventory
     ) -> dict[str, tuple[str, Node]]:
-        """Lay down nodes of an inventory under `root`, with the times that they have on the host."""
+        """Write an inventory's nodes under `root`, with their modification times from the host."""
         recent = time.time_ns() - 2 * _SECOND
 
         def when(path: str) -> int:
@@ -171,7 +171,7 @@ class Tracker:
         when: Callable[[str], int],
         new: Inventory | None,
     ) -> dict[str, tuple[str, Node]]:
-        """Remove some paths under `root`, lay down others, and give each new file with its stamp."""
+        """Remove `gone` and write `nodes` under `root`. Return each new file with its stamp."""
         if not nodes and not gone:
             return {}
 
@@ -197,7 +197,7 @@ class Tracker:
 
 
 def _read_listing(data: StreamReader, earlier: dict[bytes, Listing]) -> tuple[Listing, dict[bytes, Listing]]:
-    """Also gives each line's part of it. A line that is among the `earlier` ones needs no parsing."""
+    """Return the listing, and the entries of each line. A line that is in `earlier` is not parsed again."""
     listing: Listing = {}
     parts: dict[bytes, Listing] = {}
     count = size = 0

@@ -1,7 +1,7 @@
-"""The worker's end of the channel. The reader never waits on a request.
+"""The worker's end of the channel. No request ever stops the reader thread from reading.
 
-Waking a thread takes as long as reading a small file. So the reader does one command or file operation at a time
-itself, and goes on reading whenever that has to wait. Every other request runs on a thread.
+Waking a thread takes as long as reading a small file. So the reader runs one command or file operation at a time
+itself, and keeps reading the channel whenever that operation has to wait. Every other request runs on a thread.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Call:
         self._server, self._number = server, number
         self._changed = threading.Condition()
         self._inbox: deque[bytes] = deque()
-        self._owed = 0
+        self._unacknowledged = 0
         self._wakeup_fd: int | None = None
         self._last = b""
         self.credit = frames.WINDOW
@@ -50,9 +50,9 @@ class Call:
                 self.cancelled = True
             else:
                 self._inbox.append(payload)
-            self.ring()
+            self.wake()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Wake the call's thread, whether it waits here or in `poll`."""
         with self._changed:
             self._changed.notify_all()
@@ -79,7 +79,7 @@ class Call:
 
     @property
     def channel(self) -> int | None:
-        """If this call runs on the reader, the descriptor that it must `read_channel` from while it waits."""
+        """The descriptor to watch and `read_channel` from while waiting, if this call runs on the reader thread."""
         return self._server._source if self._server.own is self else None
 
     def read_channel(self) -> None:
@@ -99,10 +99,10 @@ class Call:
         """The next piece of the host's data, or b"" at its end."""
         self._wait(lambda: self._inbox)
         data = self._inbox.popleft()
-        self._owed += len(data)
-        if self._owed >= frames.CHUNK:
-            self._server.write(self._number, frames.CREDIT, frames.COUNT.pack(self._owed))
-            self._owed = 0
+        self._unacknowledged += len(data)
+        if self._unacknowledged >= frames.CHUNK:
+            self._server.write(self._number, frames.CREDIT, frames.COUNT.pack(self._unacknowledged))
+            self._unacknowledged = 0
         return data
 
     def send(self, data: bytes, kind: int = frames.DATA) -> None:
@@ -114,7 +114,7 @@ class Call:
             self._server.write(self._number, kind, piece)
 
     def send_all(self, pieces: Iterable[bytes]) -> None:
-        """Send many small pieces in few frames, as the last of the call's data. A short end goes with the reply."""
+        """Send the call's final data, with small pieces batched. A short remainder is sent with the reply."""
         batch = bytearray()
         for piece in pieces:
             if not batch and len(piece) >= frames.CHUNK:
@@ -158,7 +158,7 @@ class Server:
                     call.finish(*outcome)
 
     def read(self) -> bytes:
-        """Pass on what comes next. If that makes a call the reader's own, give its request."""
+        """Read and dispatch the next frames. Return a request if the reader thread is to run it itself."""
         data, request = os.read(self._source, frames.WINDOW), b""
         if not data:
             self._is_open = False

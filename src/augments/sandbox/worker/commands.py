@@ -64,7 +64,7 @@ class _Streams:
             self.theirs["stdin"], self.sink = self._own(os.pipe())
 
     def discipline(self, tree: Tree) -> Callable[[bytes], bytes]:
-        """What input passes through. An older gVisor's terminals do not act on Ctrl-C, so there we do."""
+        """Return the filter for input. Terminals in older gVisor ignore Ctrl-C, so there the filter sends SIGINT."""
         if not self._terminal or self.sink is None:
             return bytes
         terminal = self.sink
@@ -96,7 +96,7 @@ class _Streams:
             os.close(descriptor)
 
     def discard(self, descriptors: list[int]) -> None:
-        """Keep reading for processes left in the background, which would else die of SIGPIPE."""
+        """Read and discard the output of background processes, which would otherwise die of SIGPIPE."""
         poller = select.poll()
         for descriptor in descriptors:
             poller.register(descriptor, select.POLLIN)
@@ -113,8 +113,8 @@ class Commands:
     def __init__(self) -> None:
         self._reaper = Reaper()
 
-    def watch_disk(self, folders: list[str], lent: list[str], limit: int | None) -> None:
-        self._disk = DiskWatch(folders, lent, limit)
+    def watch_disk(self, folders: list[str], excluded: list[str], limit: int | None) -> None:
+        self._disk = DiskWatch(folders, excluded, limit)
 
     def run(
         self,
@@ -131,7 +131,7 @@ class Commands:
 
         def on_exit(value: int) -> None:
             status.append(value)
-            call.ring()
+            call.wake()
 
         self._disk.begin()
         stops, streams = self._disk.stops, _Streams(stdin, tty, merged)
@@ -161,7 +161,7 @@ class Commands:
             reply["signal"] = os.WTERMSIG(status[0])
         else:
             reply["exit_code"] = os.WEXITSTATUS(status[0])
-        killer = reply.get("signal") or reply["exit_code"] - 128  # a shell reports its child's signal so
+        killer = reply.get("signal") or reply["exit_code"] - 128  # a shell exits with 128 + its child's signal
         if killer == signal.SIGXFSZ or (killer == signal.SIGKILL and self._disk.stops > stops):
             reply["out_of_disk"] = True
         elif killer == signal.SIGKILL:
@@ -170,7 +170,7 @@ class Commands:
 
 
 def _memory_kills() -> int:
-    """As a container sees its own cgroup, in version 2 or 1."""
+    """Return the count of out-of-memory kills from the container's own cgroup (v2 or v1)."""
     for name in ("memory.events", "memory/memory.oom_control"):
         with suppress(OSError, KeyError), open(f"/sys/fs/cgroup/{name}") as file:
             return int(dict(line.split() for line in file)["oom_kill"])
@@ -178,7 +178,7 @@ def _memory_kills() -> int:
 
 
 def _supervise(call: Call, pump: Pump, tree: Tree, status: list[int], timeout: float | None) -> str | None:
-    """Pump until the command exits, and say why it was ended if it was."""
+    """Forward input and output until the command exits. Return "aborted" or "timed_out" if we ended it."""
     ending = None
     due = None if timeout is None else time.monotonic() + timeout
     try:

@@ -1,4 +1,4 @@
-"""Keep commands from filling the disk. No backend has a quota to offer, so the worker watches."""
+"""Keep commands from filling the disk. No backend has disk quotas, so the worker monitors usage."""
 
 from __future__ import annotations
 
@@ -16,16 +16,19 @@ if TYPE_CHECKING:
     from typing import Iterator
 
 _FASTEST = 4 << 30
-"""Bytes a second that a writer is taken not to pass, which sets how often to look."""
+"""The assumed maximum write speed in bytes per second. It determines how often to check."""
 
 
 class DiskWatch:
-    """Past the limit, all commands are ended whenever the files grow. Half as far again, the worker exits."""
+    """Over the limit, all commands are killed whenever the files grow. At 1.5 times the limit, the worker exits.
 
-    def __init__(self, folders: list[str], lent: list[str], limit: int | None) -> None:
-        """`lent` are the host's own folders within `folders`. They are large, and no command fills them."""
-        self._folders, self._passed_over = list(dict.fromkeys(folders)), {*folders, *lent}
-        # A checkpoint may take as much again, and some must be left for others.
+    The margin between the two is at least 128 MiB.
+    """
+
+    def __init__(self, folders: list[str], excluded: list[str], limit: int | None) -> None:
+        """`excluded` are host folders within `folders`. They are large, and commands cannot fill them."""
+        self._folders, self._skipped = list(dict.fromkeys(folders)), {*folders, *excluded}
+        # A third: a checkpoint may need the same amount, and some space must be left for other programs.
         self._limit = limit or self._free() // 3
         self._since = 0.0
         self._starting = threading.Lock()
@@ -34,7 +37,7 @@ class DiskWatch:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def begin(self) -> None:
-        """What is written from the first command on counts."""
+        """Start counting. Only what is written after the first command starts counts towards the limit."""
         with self._starting:
             if not self._begun.is_set():
                 self._since, self._last_free = time.time() - 0.01, self._free()
@@ -50,7 +53,7 @@ class DiskWatch:
         return 1 << 60
 
     def _watch(self) -> None:
-        """Free space is cheap to ask for. Our own files are measured only once that has fallen far enough."""
+        """Poll the free space, which is cheap. Measure our own files only when it has fallen far enough."""
         self._begun.wait()
         allowed, used = self._limit, 0
         while True:
@@ -65,7 +68,7 @@ class DiskWatch:
                     Tree().kill()
                 used = self._measure()
             if used > self._limit + max(self._limit // 2, 128 << 20):
-                os.write(2, b"its files passed sandbox.limits.disk")
+                os.write(2, b"its files exceeded sandbox.limits.disk")
                 os._exit(1)
             allowed = max(self._limit, used + (1 << 20))
 
@@ -78,7 +81,7 @@ class DiskWatch:
         while pending:
             folder = pending.pop()
             for name, found in _entries(folder):
-                if (path := f"{folder}/{name}") not in self._passed_over:
+                if (path := f"{folder}/{name}") not in self._skipped:
                     yield found
                     pending += [path] if stat.S_ISDIR(found.st_mode) else []
         for pid in Tree().members():  # a file that was deleted takes room for as long as it is open
@@ -86,8 +89,8 @@ class DiskWatch:
 
 
 def _entries(folder: str, follow: bool = False) -> Iterator[tuple[str, os.stat_result]]:
-    """Noting the time of access would wait for the journal, for seconds while the disk is being filled."""
-    for flags in (getattr(os, "O_NOATIME", 0), 0):  # only a folder's owner may ask for that
+    """List a folder without updating its atime, which can wait seconds for the journal while the disk fills."""
+    for flags in (getattr(os, "O_NOATIME", 0), 0):  # only a folder's owner may use O_NOATIME
         with suppress(OSError), ExitStack() as stack:
             stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | flags))
             for name in os.listdir(descriptor):

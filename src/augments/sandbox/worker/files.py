@@ -58,7 +58,7 @@ def create(name: str, pieces: Iterable[bytes], mode: int, folder: int | None = N
 
 @contextmanager
 def _named(path: str) -> Iterator[None]:
-    """Have errors name the path that the caller gave."""
+    """Make errors report the path that the caller passed."""
     try:
         yield
     except OSError as error:
@@ -67,7 +67,7 @@ def _named(path: str) -> Iterator[None]:
 
 
 class Files:
-    """Paths are relative to `cwd`, or else to the first root. With a `cwd`, reading is not held to the roots."""
+    """Paths are relative to `cwd`, or else to the first root. With a `cwd`, reads are not limited to the roots."""
 
     def __init__(self, roots: list[str], cwd: str | None = None, home: str | None = None) -> None:
         self._roots = [os.path.realpath(root) for root in roots]
@@ -87,17 +87,21 @@ class Files:
             raise PermissionError(errno.EACCES, "The path leads outside the workspace")
         if writing:
             raise PermissionError(errno.EACCES, "The path leads outside the workspace and the temporary folder")
-        if real.split("/")[1] in ("proc", "sys", "dev"):  # there this process sees more of itself than commands do
+        if real.split("/")[1] in (
+            "proc",
+            "sys",
+            "dev",
+        ):  # the worker can read more about itself there than commands can
             raise PermissionError(errno.EACCES, "The kernel's files can only be read with a command")
         return ""
 
     def _enter(
         self, path: str, stack: ExitStack, follow: bool = True, undo: ExitStack | None = None, writing: bool = False
     ) -> tuple[int, str]:
-        """The descriptor of a path's folder, and its name there. With `undo`, missing folders are made.
+        """Return the descriptor of a path's parent folder, and its base name. With `undo`, create missing folders.
 
-        Links are resolved first. The way is then walked again without following any, so that one
-        swapped in meanwhile fails the call instead of leading it out.
+        Links are resolved first. The path is then walked again without following links. If a command inserts a link in
+        between, the call fails instead of leaving the roots.
         """
         full = self._full(path)
         head, tail = os.path.split(full)
@@ -107,7 +111,7 @@ class Files:
         folder = os.open(root or "/", _FOLDER)
         stack.callback(os.close, folder)
         for parent in parents:
-            if undo is not None and _look(parent, folder) is None:
+            if undo is not None and _stat_or_none(parent, folder) is None:
                 with suppress(FileExistsError):
                     os.mkdir(parent, dir_fd=folder)
                     undo.callback(_discard, parent, folder, os.rmdir)
@@ -126,7 +130,7 @@ class Files:
         return {"path": os.path.realpath(self._full(path))}
 
     def _open(self, path: str, flags: int, stack: ExitStack) -> int:
-        """A regular file alone: opening a FIFO could hang, and opening a device could act on it."""
+        """Open only a regular file: opening a FIFO could hang, and opening a device could have side effects."""
         folder, name = self._enter(path, stack, writing=flags != os.O_RDONLY)
         _require_regular(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
         descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
@@ -150,7 +154,7 @@ class Files:
             call.send_all(read_exactly(descriptor, size))
 
     def list(self, call: Call, paths: Iterable[str]) -> None:
-        """Send `[folder, name, kind]` for what each folder holds. One that cannot be read holds nothing."""
+        """Send `[folder, name, kind]` for each entry of each folder. An unreadable folder is treated as empty."""
         call.send_all(frames.record(entry) for path in paths for entry in self._entries(path))
 
     def _entries(self, path: str) -> Iterator[tuple[str, str, str]]:
@@ -188,14 +192,14 @@ class Files:
                 path = os.path.dirname(path)
 
 
-def _look(name: str, folder: int) -> os.stat_result | None:
+def _stat_or_none(name: str, folder: int) -> os.stat_result | None:
     try:
         return os.stat(name, dir_fd=folder, follow_symlinks=False)
     except FileNotFoundError:
         return None
 
 
-def _spare_name() -> str:
+def _temporary_name() -> str:
     return f".augments-{os.urandom(6).hex()}"
 
 
@@ -207,7 +211,7 @@ def _discard(name: str, folder: int, remove: Callable[..., None] = os.unlink) ->
 def _set_aside(name: str, folder: int, stack: ExitStack, undo: ExitStack) -> None:
     if stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-    backup = _spare_name()
+    backup = _temporary_name()
     os.rename(name, backup, src_dir_fd=folder, dst_dir_fd=folder)
     undo.callback(os.rename, backup, name, src_dir_fd=folder, dst_dir_fd=folder)
     stack.callback(_discard, backup, folder)
@@ -222,28 +226,28 @@ def _replace(
     undo: ExitStack,
     last: bool,
 ) -> None:
-    old = _look(name, folder)
+    old = _stat_or_none(name, folder)
     mode = 0o644 if old is None else old.st_mode & 0o777
     if old is not None:
         _require_regular(old.st_mode)
-        os.close(os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))  # may it be written?
+        os.close(os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))  # check write access
     if wanted is not None and not isinstance(wanted, bool):
         mode = wanted
     elif wanted is not None and wanted != bool(mode & 0o100):
         mode = mode | (mode & 0o444) >> 2 if wanted else mode & ~0o111
-    draft = _spare_name()
+    draft = _temporary_name()
     undo.callback(_discard, draft, folder)
     new = create(draft, pieces, mode, folder)
     if old is not None:
-        _look_changed(draft, folder, old, new)
-    if old is not None and not last:  # nothing can fail after the last, so it needs no way back
+        _advance_mtime(draft, folder, old, new)
+    if old is not None and not last:  # nothing can fail after the last file, so it needs no backup
         _set_aside(name, folder, stack, undo)
     os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     if old is None:
         undo.callback(_discard, name, folder)
 
 
-def _look_changed(name: str, folder: int, old: os.stat_result, new: os.stat_result) -> None:
-    """Python's bytecode cache misses an edit that keeps a file's size within one second."""
+def _advance_mtime(name: str, folder: int, old: os.stat_result, new: os.stat_result) -> None:
+    """Advance the mtime, since Python's bytecode cache misses an edit of the same size within the same second."""
     if new.st_size == old.st_size and 0 <= int(old.st_mtime) - int(new.st_mtime) < 60:
         os.utime(name, (new.st_atime, int(old.st_mtime) + 1), dir_fd=folder)

@@ -45,7 +45,7 @@ def parse_record(line: bytes) -> Any:
 
 
 class FrameReader:
-    """Splits a byte stream into `(call, kind, payload)`, however it was cut."""
+    """Splits a byte stream into `(call, kind, payload)`, wherever the chunk boundaries fall."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -72,7 +72,7 @@ class FrameReader:
 
 
 class StreamReader:
-    """Reads records, and runs of bytes between them, from a call's data. `pull` gives b"" at the end."""
+    """Reads records, and runs of bytes between them, from a call's data. `pull` returns b"" at the end."""
 
     def __init__(self, pull: Callable[[], bytes]) -> None:
         self._pull = pull

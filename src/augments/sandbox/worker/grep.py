@@ -70,7 +70,7 @@ def main() -> None:
             break
         print(line)
     if skipped:
-        print(f"[not searched, being over {_MAX_FILE >> 20} MiB: {', '.join(skipped[:10])}]")
+        print(f"[not searched, because they are over {_MAX_FILE >> 20} MiB: {', '.join(skipped[:10])}]")
 
 
 if __name__ == "__main__":

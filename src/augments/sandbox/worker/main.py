@@ -1,4 +1,4 @@
-"""Start up, serve until stdin closes, and take everything along on the way out."""
+"""Start the worker, serve requests until stdin closes, and then kill all the processes that it started."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _guard() -> None:
 
 
 class _Views:
-    """The two ways to name files: the session's, and once `hello` has said where that is, that of commands."""
+    """Two views of the files: the session's, and the one that commands have, which `hello` configures."""
 
     def __init__(self, roots: list[str]) -> None:
         self._roots = roots
@@ -51,9 +51,15 @@ class _Views:
 
 
 def _hello(
-    commands: Commands, views: _Views, call: Call, writable: list[str], lent: list[str], disk: int | None, **places: Any
+    commands: Commands,
+    views: _Views,
+    call: Call,
+    writable: list[str],
+    excluded: list[str],
+    disk: int | None,
+    **places: Any,
 ) -> dict[str, Any]:
-    commands.watch_disk(writable, lent, disk)
+    commands.watch_disk(writable, excluded, disk)
     views.locate_commands(**places)
     user, terminals = str(os.getuid()), False
     with suppress(KeyError):

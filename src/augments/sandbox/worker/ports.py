@@ -1,4 +1,4 @@
-"""Carry connections between the sandbox's own loopback and the host."""
+"""Forward connections between the sandbox's own loopback and the host."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Ports:
         self._hub: _Hub | None = None
         self._listeners: dict[int, Any] = {}
 
-    def _carry(self, call: Call, link: Any) -> None:
+    def _relay(self, call: Call, link: Any) -> None:
         with self._starting:
             self._hub = self._hub or _Hub()
         self._hub.add(call, link)
@@ -37,7 +37,7 @@ class Ports:
             server = socket.create_connection(("127.0.0.1", port), timeout=10)
         except ConnectionRefusedError:
             server = socket.create_connection(("::1", port), timeout=10)
-        self._carry(call, server)
+        self._relay(call, server)
 
     def listen(self, call: Call, port: int) -> dict[str, Any]:
         import socket
@@ -49,7 +49,7 @@ class Ports:
         return {"port": listener.getsockname()[1]}
 
     def accept(self, call: Call, port: int) -> None:
-        """Wait for a connection to the listener for `port`, say so on the second stream, and carry it."""
+        """Wait for a connection on `port`, notify the host with a STDERR frame, and forward the connection."""
         client, listener = None, self._listeners[port]
         with call.wakeup_pipe() as wakeup_fd:
             poller = select.poll()
@@ -63,15 +63,15 @@ class Ports:
                 with suppress(BlockingIOError, ConnectionAbortedError):
                     client = listener.accept()[0]
         call.send(b"!", frames.STDERR)
-        self._carry(call, client)
+        self._relay(call, client)
 
 
 class _Hub:
-    """One thread carries all connections, since each thread counts against the sandbox's pids."""
+    """One thread forwards all connections, since each thread counts against the sandbox's pids limit."""
 
     def __init__(self) -> None:
         self._woken, self._wake = os.pipe()
-        self._carried: dict[Pump, tuple[Call, ExitStack]] = {}
+        self._relayed: dict[Pump, tuple[Call, ExitStack]] = {}
         threading.Thread(target=self._run, daemon=True).start()
 
     def add(self, call: Call, link: Any) -> None:
@@ -81,19 +81,19 @@ class _Hub:
             stack.enter_context(link).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             wakeup_fd, end = stack.enter_context(call.wakeup_pipe()), link.fileno()
             pump = Pump(call, wakeup_fd, {end: frames.DATA}, end, lambda: link.shutdown(socket.SHUT_WR))
-            self._carried[pump] = call, stack.pop_all()
+            self._relayed[pump] = call, stack.pop_all()
         os.write(self._wake, b"!")
 
     def _run(self) -> None:
         drained: set[Pump] = set()
         while True:
-            for pump, (call, stack) in self._carried.copy().items():
+            for pump, (call, stack) in self._relayed.copy().items():
                 if not pump.sources and pump not in drained:
                     drained.add(pump)
                     call.end()
                 if call.cancelled or (not pump.sources and pump.sink is None):
-                    del self._carried[pump]
+                    del self._relayed[pump]
                     drained.discard(pump)
                     stack.close()
                     call.finish(frames.REPLY, {})
-            step_all(list(self._carried), None, self._woken)
+            step_all(list(self._relayed), None, self._woken)

@@ -15,17 +15,20 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
 FIRST_MARK = 1 << 60
-"""Each command gets its own RLIMIT_RSS, from here up. Linux ignores that limit, and children inherit it, so it
-tells which command a process came from after it has left its session, its parent and its variables."""
+"""Each command gets a unique RLIMIT_RSS, starting here.
+
+Linux ignores that limit and children inherit it, so it identifies a process's command even after the process changes
+its session, its parent and its environment.
+"""
 
 
 class Reaper:
-    """The one waiter for all children, orphans included."""
+    """Waits for all child processes, including orphans. Nothing else may wait for them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._mark = FIRST_MARK
-        self._born = threading.Event()
+        self._spawned = threading.Event()
         self._listeners: dict[int, Callable[[int], None]] = {}
         threading.Thread(target=self._reap, daemon=True).start()
 
@@ -37,16 +40,16 @@ class Reaper:
             process = subprocess.Popen(argv, start_new_session=True, **options)
             process.returncode = 0  # so that subprocess never waits for it
             self._listeners[process.pid] = on_exit
-        self._born.set()
+        self._spawned.set()
         return Tree(process.pid, mark)
 
     def _reap(self) -> None:
         while True:
-            self._born.clear()
+            self._spawned.clear()
             try:
                 pid, status = os.wait()
             except ChildProcessError:
-                self._born.wait()
+                self._spawned.wait()
                 continue
             with self._lock:
                 listener = self._listeners.pop(pid, None)
@@ -54,7 +57,7 @@ class Reaper:
                 listener(status)
 
 
-def _living() -> Iterator[tuple[int, int, int]]:
+def _running_processes() -> Iterator[tuple[int, int, int]]:
     """The id, parent and session of each process. There are none to see without /proc."""
     for name in os.listdir("/proc") if os.path.isdir("/proc/self") else ():
         if name.isdigit():
@@ -65,7 +68,7 @@ def _living() -> Iterator[tuple[int, int, int]]:
 
 
 def _marked(pid: int, mark: int) -> bool:
-    """Landlock's filter refuses the call, and gVisor lacks the file."""
+    """True if a process has this mark. Two methods are needed: Landlock mode denies prlimit, gVisor lacks the file."""
     with suppress(OSError):
         return resource.prlimit(pid, resource.RLIMIT_RSS)[0] == mark
     with suppress(OSError), open(f"/proc/{pid}/limits", "rb") as file:
@@ -74,7 +77,7 @@ def _marked(pid: int, mark: int) -> bool:
 
 
 class Tree:
-    """What one command started, or with no leader, all that the worker started."""
+    """The processes that one command started. With no leader, all the processes that the worker started."""
 
     def __init__(self, leader: int | None = None, mark: int = 0) -> None:
         self._leader, self._mark = leader, mark
@@ -82,7 +85,7 @@ class Tree:
 
     def members(self) -> list[int]:
         children: dict[int, list[tuple[int, int]]] = {}
-        for pid, parent, session in _living():
+        for pid, parent, session in _running_processes():
             children.setdefault(parent, []).append((pid, session))
         members = []
         pending = [(pid, session, self._leader is None) for pid, session in children.get(os.getpid(), ())]
@@ -107,7 +110,7 @@ class Tree:
         return bool(members)
 
     def interrupt(self) -> None:
-        """The group of the newest member is taken to be in the foreground."""
+        """Send SIGINT to the newest member's process group, which is assumed to be in the foreground."""
         with suppress(OSError, ValueError):
             os.killpg(os.getpgid(max(self.members())), signal.SIGINT)
 

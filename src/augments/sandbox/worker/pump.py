@@ -67,7 +67,7 @@ class Pump:
             data = os.read(descriptor, frames.CHUNK)
         except BlockingIOError:
             return 0
-        except OSError:  # how a terminal, or a reset connection, ends
+        except OSError:  # a closed terminal or a reset connection raises instead of returning b""
             data = b""
         if data:
             self._call.send(data, self.sources[descriptor])
@@ -104,7 +104,7 @@ def step_all(pumps: list[Pump], timeout: float | None, wake: int | None = None) 
         for descriptor, events in pump._wanted().items():
             poller.register(descriptor, events)
             owners[descriptor] = pump
-        if had_sink and pump.sink is None:  # its owner may be waiting for just that
+        if had_sink and pump.sink is None:  # the caller may be waiting for the sink to close
             timeout = 0
     if wake is not None:
         poller.register(wake, select.POLLIN)

@@ -1,4 +1,4 @@
-"""List, send and lay down whole trees. The host hashes and compares; this side keeps no state."""
+"""List, send and write whole trees. The host hashes and compares; this side keeps no state."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 
 
 def _stamp(info: os.stat_result, now: int) -> str:
-    """What changes whenever a file does. No program can set ctime, so keeping size and mtime hides nothing.
+    """Return a string that changes whenever the file does. It includes ctime, which no program can set.
 
-    It is empty for a file so fresh that a second write could fall on the same tick of the clock.
+    It is empty if the file changed so recently that a second write could get the same ctime.
     """
     tick = 20_000_000 if info.st_ctime_ns % 1_000_000_000 else 2_000_000_000
     return "" if now - info.st_ctime_ns < tick else f"{info.st_ino}:{info.st_size}:{info.st_ctime_ns}"
 
 
 def _unlock(path: str, needed: int, relock: ExitStack) -> None:
-    """Lend ourselves the permissions that a command took away from its own file or folder."""
+    """Temporarily restore the permissions that a command removed from its own file or folder."""
     info = os.lstat(path)
     if info.st_mode & needed != needed and not stat.S_ISLNK(info.st_mode):
         os.chmod(path, stat.S_IMODE(info.st_mode) | needed)
@@ -39,12 +39,12 @@ def _chmod_if_there(path: str, mode: int) -> None:
             os.chmod(path, mode)
 
 
-def _unlock_way(root: str, path: str, needed: int, relock: ExitStack, seen: set[str]) -> None:
+def _unlock_parents(root: str, path: str, needed: int, relock: ExitStack, seen: set[str]) -> None:
     parent = path.rpartition("/")[0]
     if parent not in seen:
         seen.add(parent)
         if parent:
-            _unlock_way(root, parent, needed, relock, seen)
+            _unlock_parents(root, parent, needed, relock, seen)
         with suppress(OSError):
             _unlock(os.path.join(root, parent), needed, relock)
 
@@ -52,9 +52,9 @@ def _unlock_way(root: str, path: str, needed: int, relock: ExitStack, seen: set[
 def scan(call: Call, root: str, skip: list[str], built: int) -> None:
     """Send lists of `[path, kind, mode, size, stamp or link target]` for everything under `root`.
 
-    A list holds entries of one folder, so a change elsewhere leaves it as the host has seen it.
-    With `built`, the host's data has the paths of build outputs that came at that time. Their files are listed only
-    once they change.
+    Each list holds entries of one folder, so the host can reuse the parsed lists of unchanged folders. With `built`,
+    the host sends the paths of the build outputs that were copied at that time. Their files are listed only once they
+    change.
     """
     builds = set(frames.StreamReader(call.receive).records()) if built else set()
     with ExitStack() as relock:
@@ -114,7 +114,7 @@ def fetch(call: Call, root: str) -> None:
     seen: set[str] = set()
     with ExitStack() as relock:
         for path in paths:
-            _unlock_way(root, path, 0o500, relock, seen)
+            _unlock_parents(root, path, 0o500, relock, seen)
         call.send_all(piece for path in paths for piece in _contents(os.path.join(root, path)))
 
 
@@ -135,9 +135,9 @@ def _contents(path: str) -> Iterator[bytes]:
 
 
 def unpack(call: Call, root: str) -> None:
-    """Carry out each `[path, kind, mode, size, link target, time]`, then send lists of `[path, stamp]` for the files.
+    """Apply each `[path, kind, mode, size, link target, time]`, then send lists of `[path, stamp]` for the files.
 
-    A time is in nanoseconds: since the epoch, or from now if it is negative. With 0 it is that of the write.
+    A time is in nanoseconds: since the epoch, or relative to now if it is negative. 0 means the time of the write.
     """
     began = time.time_ns()
     data = frames.StreamReader(call.receive)
@@ -145,7 +145,7 @@ def unpack(call: Call, root: str) -> None:
     seen: set[str] = set()
     with ExitStack() as relock:
         for path, kind, mode, size, target, when in data.records():
-            _unlock_way(root, path, 0o700, relock, seen)
+            _unlock_parents(root, path, 0o700, relock, seen)
             full, when = f"{root}/{path}", began + when if when < 0 else when
             if kind == "dir":
                 os.makedirs(full, exist_ok=True)
@@ -165,13 +165,13 @@ def unpack(call: Call, root: str) -> None:
 
 
 def _in_lists(entries: list[Any]) -> Iterator[bytes]:
-    """A record for each entry would take twice as long. Twenty of the longest still fit in one."""
+    """Batch entries, which is twice as fast as a record each. Twenty of the longest still fit in one record."""
     return (frames.record(entries[at : at + 20]) for at in range(0, len(entries), 20))
 
 
 def _set_time(path: str, when: int) -> None:
     if when:
-        with suppress(OSError):  # a mount point is not ours
+        with suppress(OSError):  # we may not own a mount point
             os.utime(path, ns=(when, when), follow_symlinks=False)
 
 

@@ -1,4 +1,4 @@
-"""How a worker starts in an image: it first says what it finds there."""
+"""The handshake: before a worker starts in an image, it reports the environment and kernel that it finds."""
 
 import json
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ ADD_PYTHON = "RUN apt-get update && apt-get install -y python3    (on Alpine: RU
 MODULES = (
     "ctypes, errno, fcntl, json, os, pwd, queue, re, resource, select, signal, socket, subprocess, termios, typing"
 )
-"""With what these import, all that runs inside needs. A minimal Python lacks some."""
-GREET = f"""
+"""All the modules that our code needs inside the sandbox. A minimal Python lacks some of them."""
+SEND_HANDSHAKE = f"""
 import sys
 assert sys.version_info >= (3, 8), "its Python is older than 3.8"
 import {MODULES}
@@ -24,8 +24,8 @@ handshake = {{"environment": dict(os.environ), "gvisor": b"Starting gVisor" in l
 sys.stdout.write(json.dumps(handshake) + "\\n")
 sys.stdout.flush()
 """
-START = GREET + BOOTSTRAP
-"""A Python program that says what it finds, on one line, and then becomes the worker."""
+START = SEND_HANDSHAKE + BOOTSTRAP
+"""A Python program that prints the handshake on one line, and then runs the worker."""
 PYTHON_OPTIONS = ("-I", "-S", "-B", "-X", "utf8", "-c")
 
 
@@ -36,7 +36,7 @@ class Handshake:
 
 
 async def read_handshake(reader: Reader) -> Handshake | None:
-    """None if `START` did not get that far."""
+    """Return None if `START` failed before it printed the handshake."""
     try:
         async with active_timeout(120):
             line = b""  # nothing follows it until the worker has been sent
@@ -46,9 +46,9 @@ async def read_handshake(reader: Reader) -> Handshake | None:
         found = {str(name): str(value) for name, value in said["environment"].items()}
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    passing = ("KUBERNETES_", "PWD", "OLDPWD", "SHLVL", "LC_CTYPE")
-    kept = {name: value for name, value in found.items() if name != "_" and not name.startswith(passing)}
-    # A mount's repository belongs to another user than the container's.
+    ignored = ("KUBERNETES_", "PWD", "OLDPWD", "SHLVL", "LC_CTYPE")
+    kept = {name: value for name, value in found.items() if name != "_" and not name.startswith(ignored)}
+    # Git needs this because a mounted repository is not owned by the container's user.
     git = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
     defaults = {"PATH": "/usr/local/bin:/usr/bin:/bin", "USER": "agent", **git}
     return Handshake(defaults | kept | {"HOME": HOME, "TMPDIR": "/tmp"}, said.get("gvisor") is True)

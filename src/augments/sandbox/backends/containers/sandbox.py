@@ -1,4 +1,4 @@
-"""The settings of every container, and where things are in one."""
+"""The settings and paths that all container backends share."""
 
 from typing import Annotated, Any, Literal
 
@@ -32,7 +32,7 @@ class ContainerSandbox(Sandbox):
     user: Annotated[str, BeforeValidator(_with_group, json_schema_input_type=str | int), AfterValidator(_is_user)] = (
         NOBODY
     )
-    """Whom commands run as: `uid:gid`."""
+    """The user that commands run as: `uid:gid`."""
 
     async def check(self, manifest: Manifest) -> None:
         if self.mode == "danger-full-access":
@@ -42,7 +42,7 @@ class ContainerSandbox(Sandbox):
             )
 
 
-def left_behind(inventory: Inventory) -> list[str]:
+def dependency_notices(inventory: Inventory) -> list[str]:
     return [
         f"{path} was built for the host, so it is not brought in; use the image or `workspace.setup`"
         for path in inventory.dependencies

@@ -1,7 +1,7 @@
-"""A socket straight to the worker. The engine relays a container's streams through two processes of its own,
-which takes as long as reading a small file.
+"""A direct Unix socket to the worker, which is faster than the container's standard streams.
 
-It is mounted in, and takes one connection, which the worker makes before any command runs. Then it is dead.
+The engine relays those streams through two processes, which takes as long as reading a small file. The socket is
+mounted into the container. It accepts one connection, which the worker makes before any command runs.
 """
 
 import os
@@ -11,7 +11,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from augments.sandbox.backends.containers.handshake import GREET
+from augments.sandbox.backends.containers.handshake import SEND_HANDSHAKE
 from augments.sandbox.backends.docker.engine import Engine
 from augments.sandbox.session.bootstrap import BOOTSTRAP
 
@@ -20,13 +20,13 @@ START = f"""
 import socket
 direct_socket = socket.socket(socket.AF_UNIX)
 connected = direct_socket.connect_ex({_PLACE!r}) == 0
-{GREET}
+{SEND_HANDSHAKE}
 for stream in (0, 1) if connected else ():
     os.dup2(direct_socket.fileno(), stream)
 direct_socket.close()
 {BOOTSTRAP}
 """
-"""Starts the worker on the socket if there is one, and else on the container's own streams."""
+"""Starts the worker on the socket if there is one, and otherwise on the container's standard streams."""
 
 
 def shares_our_kernel(engine: Engine) -> bool:
@@ -35,7 +35,7 @@ def shares_our_kernel(engine: Engine) -> bool:
 
 
 class DirectSocket:
-    """`folder` is closed to other users, so only the container can get at the socket."""
+    """Other users cannot enter `folder`, so only the container can reach the socket."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"channel-{secrets.token_hex(4)}"
@@ -57,7 +57,7 @@ class DirectSocket:
         return {"Type": "bind", "Source": str(self._path), "Target": _PLACE, "ReadOnly": True}
 
     def take(self) -> socket.socket | None:
-        """Once the worker has greeted: its connection, if it could make one."""
+        """Return the worker's connection, or None if it could not connect. Call this after the handshake."""
         with self._listener:
             try:
                 return self._listener.accept()[0]

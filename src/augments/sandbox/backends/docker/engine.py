@@ -1,4 +1,4 @@
-"""The Docker engine: finding it, its images, and removing what we made there. All of it blocks."""
+"""Find the Docker engine, pull images, and remove our containers and volumes. All calls block."""
 
 import os
 import threading
@@ -14,11 +14,11 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
 from augments.core.errors import SandboxUnavailableError
-from augments.sandbox.backends.docker.ownership import take_back
+from augments.sandbox.backends.docker.ownership import restore_owners
 from augments.sandbox.backends.sweeping import OWNER, SESSION, forget_abandoned, is_orphan, owner
 
-_STRANGERS_AGE = 24 * 3600
-"""Seconds after which what another state folder left unused counts as abandoned: its locks cannot be seen."""
+_ABANDONED_AFTER = 24 * 3600
+"""Seconds after which another state folder's unused containers and volumes are removed. We cannot see its locks."""
 
 
 def _address() -> dict[str, Any]:
@@ -35,7 +35,7 @@ def _address() -> dict[str, Any]:
 
 
 def cause(error: BaseException) -> str:
-    """The innermost message: the client wraps a refused connection four times."""
+    """Return the innermost error's message. The client wraps a refused connection four times."""
     if isinstance(error, APIError):
         return str(error.explanation or error)
     while inner := error.__cause__ or error.__context__:
@@ -115,7 +115,7 @@ class Engine:
                 self.api.wait(container, timeout=60, condition="removed")
 
     def remove(self, label: str, chosen: Callable[[Mapping[str, str], float], bool] = lambda *_: True) -> list[str]:
-        """Containers and volumes with a label. `chosen` gets the labels, and since when the thing was unused."""
+        """Remove containers and volumes with a label. `chosen` gets each one's labels and the time of its last use."""
         removed = []
         for found in self.api.containers(all=True, filters={"label": label}):
             if chosen(found["Labels"], found["Created"] if found["State"] in ("created", "exited") else time.time()):
@@ -132,11 +132,11 @@ class Engine:
         def is_abandoned(labels: Mapping[str, str], since: float) -> bool:
             if labels.get(OWNER) in (None, owner()):
                 return is_orphan(labels)
-            return time.time() - since > _STRANGERS_AGE
+            return time.time() - since > _ABANDONED_AFTER
 
         with attempting("remove what earlier sessions left"):
             removed = self.remove(SESSION, is_abandoned)
-        take_back()
+        restore_owners()
         forget_abandoned("docker")
         return removed
 

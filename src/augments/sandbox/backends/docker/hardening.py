@@ -1,4 +1,4 @@
-"""What a container is made with."""
+"""The security settings and resource limits of a container."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,14 +15,14 @@ HARDENED = {
     # The worker must be process 1, which no command can signal.
     "Init": False,
     "AutoRemove": True,
-    # Its output is the user's files.
+    # The container's output holds the user's files, so it must not be logged.
     "LogConfig": {"Type": "none"},
 }
 _SUPPORT = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "pids": "PidsLimit"}
 
 
 def plan_limits(limits: Limits, info: Mapping[str, Any], gvisor: bool) -> tuple[dict[str, Any], dict[str, str | None]]:
-    """The engine's settings, and what to report. An engine drops a limit that it lacks with only a warning."""
+    """Return the engine's settings and a report. An engine ignores an unsupported limit with only a warning."""
     values = limits.resolve(CONTAINER_LIMITS)
     memory, pids = int(values["memory"]), int(values["pids"])
     wanted: dict[str, dict[str, Any]] = {
@@ -30,7 +30,7 @@ def plan_limits(limits: Limits, info: Mapping[str, Any], gvisor: bool) -> tuple[
         "cpus": {"CpuPeriod": 100_000, "CpuQuota": int(values["cpus"] * 100_000)},
         "pids": {"PidsLimit": pids},
     }
-    if gvisor:  # it dies whole at the cgroup's limit, and takes several of the host's pids for each of its own
+    if gvisor:  # at the cgroup's limit all of gVisor dies, and it uses several host pids for each process
         wanted["pids"] = {"PidsLimit": 256 + 8 * pids, "Ulimits": [{"Name": "nproc", "Soft": pids, "Hard": pids}]}
     settings: dict[str, Any] = {}
     report: dict[str, str | None] = dict.fromkeys(values)

@@ -1,4 +1,4 @@
-"""Try a Docker engine. Nothing is pulled, and the only listener and process that it aims at are its own."""
+"""Check a Docker engine. No image is pulled, and the probes target only a listener and a process that we start."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ import json, socket, sys
 reached = socket.socket().connect_ex(("127.0.0.1", int(sys.argv[1]))) == 0
 print(json.dumps([reached, [line.split()[0] for line in open("/proc/net/route").readlines()[1:]]]))
 """
-# 0x4206 is PTRACE_SEIZE, which does not stop its target. Only a process with our marker is aimed at.
+# 0x4206 is PTRACE_SEIZE, which does not stop its target. Only a process with our marker is targeted.
 _TRACE = """
 import ctypes, sys
 pid, marker = sys.argv[1:]

@@ -11,13 +11,13 @@ from pathlib import Path
 from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.containers.sandbox import NOBODY, ROOT
 from augments.sandbox.backends.docker.engine import Engine
-from augments.sandbox.backends.docker.ownership import lend, take_back
+from augments.sandbox.backends.docker.ownership import change_owner, restore_owners
 from augments.sandbox.backends.mounts import Bind, MountedFolder
 from augments.sandbox.workspace.inventory import Inventory
 
 
 class Mounting:
-    """`scratch` is a private folder on the host, and `until` ends after the container."""
+    """Checks the mounts of one container, and chooses the user that it runs as."""
 
     def __init__(self, inventory: Inventory, read_only: bool) -> None:
         self._inventory = inventory
@@ -25,7 +25,7 @@ class Mounting:
         self._writable = [path for path, mount in inventory.mounts.items() if mount.writable and not read_only]
 
     def user(self, declared: str, engine: Engine) -> str:
-        """What an ordinary user's container writes is theirs only if it runs as them."""
+        """Choose the container's user. A non-root host user owns the output only if the container runs as them."""
         if self._inventory.mounts and not engine.is_local:
             raise self._refusal(
                 next(iter(self._inventory.mounts)), f"the engine at {engine.url} may be on another machine"
@@ -45,8 +45,9 @@ class Mounting:
         )
 
     def binds(self, user: str, scratch: Path, until: ExitStack) -> Iterator[Bind]:
+        """`scratch` is a private folder on the host. `until` must be closed after the container has ended."""
         uid, gid = map(int, user.split(":"))
-        until.callback(take_back)
+        until.callback(restore_owners)
         for path, mount in self._inventory.mounts.items():
             source, writable = mount.path.resolve(), path in self._writable
             if not writable and not all(_can_read(found, uid) for found in _walk(source)):
@@ -56,7 +57,7 @@ class Mounting:
             until.callback(folder.restore_links)
             outputs = {self._inventory.mounts[other].path.resolve() for other in self._writable}
             if writable and os.geteuid() == 0 and outputs.isdisjoint(source.parents):
-                lend(source, uid, gid, until)
+                change_owner(source, uid, gid, until)
             yield from folder.binds(writable)
 
 
@@ -73,7 +74,7 @@ def _can_read(path: Path, uid: int) -> bool:
 
 
 def _readable_copy(source: Path, copy: Path) -> Path:
-    """The user's own modes stay as they are. The copy is open to all, inside a folder that is closed to them."""
+    """Copy a tree without changing the original's modes. The copy is world-readable, but in a private folder."""
     for path in _walk(source):
         target, mode = copy / path.relative_to(source), path.lstat().st_mode
         if stat.S_ISLNK(mode):

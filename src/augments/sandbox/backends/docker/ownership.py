@@ -1,8 +1,8 @@
-"""Lend a writable mount to a container's user, for a host that is root.
+"""Make a container's user the temporary owner of a writable mount, when the host process runs as root.
 
-Root cannot run the container as itself, as other users do, without giving up the unprivileged user. So the
-folder changes owner while sessions use it. A record says whose it was, and each session holds a shared lock
-on that, so the last to end, or the sweep after a crash, gives it back.
+Other users run the container as themselves. If root did that, commands would lose their unprivileged user. So the
+folder changes owner while sessions use it. A record holds the original owner, and each session holds a shared lock on
+that record. The last session to end, or the sweep after a crash, restores the owner.
 """
 
 import fcntl
@@ -21,7 +21,7 @@ from augments.core.state_dir import check_format, state_folder, write_whole
 
 
 def _entries(top: Path) -> Iterator[tuple[str, int | None, os.stat_result]]:
-    """No link is followed, though a running container may be swapping them in."""
+    """Walk a tree without following links, even those that a running container creates during the walk."""
     yield str(top), None, top.lstat()
     with suppress(RecursionError):
         for _, folders, files, descriptor in os.fwalk(top) if top.is_dir() else ():
@@ -30,7 +30,7 @@ def _entries(top: Path) -> Iterator[tuple[str, int | None, os.stat_result]]:
                     yield name, descriptor, os.stat(name, dir_fd=descriptor, follow_symlinks=False)
 
 
-def lend(source: Path, user: int, group: int, until: ExitStack) -> None:
+def change_owner(source: Path, user: int, group: int, until: ExitStack) -> None:
     folder = state_folder("loans")
     record = folder / f"{hashlib.sha256(os.fsencode(source)).hexdigest()}.json"
     with FileLock(folder / "lock"):
@@ -46,17 +46,17 @@ def lend(source: Path, user: int, group: int, until: ExitStack) -> None:
                 raise SandboxUnavailableError(f"{source} overlaps {owners['path']}, which another sandbox has mounted")
         held = until.enter_context(record.open("rb"))
         fcntl.flock(held, fcntl.LOCK_SH)
-        lender = json.load(held)["from"][0]
+        original_uid = json.load(held)["from"][0]
         for name, descriptor, found in _entries(source):
-            # A change of owner would clear a set-id bit, and would reach a file's other names.
+            # chown would clear a set-id bit, and would also affect a file's other hard links.
             special = stat.S_ISREG(found.st_mode) and (found.st_mode & 0o6000 or found.st_nlink > 1)
-            if found.st_uid == lender and not special:
+            if found.st_uid == original_uid and not special:
                 with suppress(FileNotFoundError):
                     os.chown(name, user, -1, dir_fd=descriptor, follow_symlinks=False)
 
 
-def take_back() -> None:
-    """End each loan that no session holds."""
+def restore_owners() -> None:
+    """Restore the original owner of each folder that no session uses any more."""
     folder = state_folder("loans")
     with FileLock(folder / "lock"):
         for record in folder.glob("*.json"):
@@ -64,10 +64,10 @@ def take_back() -> None:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 owners = json.load(file)
                 check_format(owners["format"], 1, record)
-                (user, group), (borrower, its_group) = owners["from"], owners["to"]
+                (user, group), (container_uid, container_gid) = owners["from"], owners["to"]
                 with suppress(FileNotFoundError):
                     for name, descriptor, found in _entries(Path(owners["path"])):
-                        if found.st_uid == borrower:
-                            to = group if found.st_gid == its_group else -1
+                        if found.st_uid == container_uid:
+                            to = group if found.st_gid == container_gid else -1
                             os.chown(name, user, to, dir_fd=descriptor, follow_symlinks=False)
                 record.unlink()

@@ -1,4 +1,4 @@
-"""Pack this process's interpreter, with its loader and libraries, for an image that has no Python."""
+"""Bundle this process's interpreter, with its loader and libraries, for an image that has no Python."""
 
 import io
 import platform
@@ -23,7 +23,7 @@ for module in list(sys.modules.values()):
 """
 
 
-def obstacle(architecture: str) -> str | None:
+def why_unusable(architecture: str) -> str | None:
     """Why the host's interpreter cannot run in an image, if it cannot."""
     if sys.platform != "linux":
         return "the host is not Linux"

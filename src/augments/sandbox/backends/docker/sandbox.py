@@ -1,4 +1,4 @@
-"""The Docker backend, as it is declared. Importing this does not import the client."""
+"""The Docker backend's settings. Importing this module does not import the Docker client."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,7 +21,7 @@ class DockerSandbox(ContainerSandbox):
 
     type: Annotated[Literal["docker"], Safe()] = "docker"
     runtime: Annotated[str | None, Safe(unless=lambda name: name != "runsc"), Field(min_length=1)] = None
-    """`runsc` gives gVisor. The default is the engine's."""
+    """Use `runsc` for gVisor. The default is the engine's default runtime."""
 
     @asynccontextmanager
     async def provision(self, inventory: Inventory, report: Report) -> AsyncIterator[Site]:

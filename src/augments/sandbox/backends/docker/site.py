@@ -1,7 +1,8 @@
 """One Docker sandbox.
 
-A container that is never started holds the volumes first: its root is writable, so the folders can be given to
-the container's user. The real container takes them over, and the engine removes them along with it.
+The volumes are first created with a "holder" container that is never started. Its root is writable, so the folders can
+be created with the sandbox's user as their owner. The real container then mounts these volumes, and the engine removes
+them along with it.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ from augments.sandbox.backends.containers.handshake import (
     names_gvisor,
     read_handshake,
 )
-from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT, ContainerSandbox, left_behind
+from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT, ContainerSandbox, dependency_notices
 from augments.sandbox.backends.docker import python
 from augments.sandbox.backends.docker.direct_socket import START, DirectSocket, shares_our_kernel
 from augments.sandbox.backends.docker.engine import Engine, attempting, cause
@@ -40,7 +41,7 @@ from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.paths import parents
 
 _without_python: set[str] = set()
-"""The ids of images that were seen to need ours."""
+"""The ids of images that are known to need a copy of the host's Python."""
 
 
 class DockerSite(Site):
@@ -51,7 +52,7 @@ class DockerSite(Site):
         self._cleanup = ExitStack()
         self._engine: Engine
         self._has_our_python = False
-        self.lent, self.notices = tuple(inventory.mounts), tuple(left_behind(inventory))
+        self.lent, self.notices = tuple(inventory.mounts), tuple(dependency_notices(inventory))
 
     async def prepare(self, report: Report) -> None:
         sandbox = self._sandbox
@@ -95,10 +96,10 @@ class DockerSite(Site):
         self._cleanup.callback(self._engine.remove, f"{SESSION}={self._claim.name}")
         with attempting("make the sandbox's volumes"):
             self._holder = self._create(["true"], {"NetworkMode": "none", "Mounts": volumes})
-            # The engine would make the way to a mount as root.
-            ways = {f"{ROOT}/{folder}": 0o755 for path in self.lent for folder in parents(path)[1:]}
-            folders = {"/": {ROOT: 0o755, "/tmp": 0o1777}, "/sandbox": {HOME: 0o700, FILES: 0o700}, ROOT: ways}
-            # Each archive takes some 60 ms, but Podman writes only to the volume that one is sent to.
+            # Otherwise the engine would create a mount point's parent folders as root.
+            mount_parents = {f"{ROOT}/{folder}": 0o755 for path in self.lent for folder in parents(path)[1:]}
+            folders = {"/": {ROOT: 0o755, "/tmp": 0o1777}, "/sandbox": {HOME: 0o700, FILES: 0o700}, ROOT: mount_parents}
+            # Each archive takes about 60 ms, but Podman writes an archive only to the volume that it is sent to.
             if (self._engine.info.get("ContainerdCommit") or {}).get("ID"):
                 folders = {"/": {path: mode for modes in folders.values() for path, mode in modes.items()}}
             for top in filter(folders.get, folders):
@@ -177,7 +178,7 @@ class DockerSite(Site):
     @asynccontextmanager
     async def launch(self, read_only: bool) -> AsyncIterator[WorkerConnection]:
         while True:
-            lending = self._image["Id"] in _without_python
+            uses_host_python = self._image["Id"] in _without_python
             async with AsyncExitStack() as stack:
                 container, streams, direct_socket = await on_thread(self._start, read_only, stack)
                 await streams.open()
@@ -185,17 +186,19 @@ class DockerSite(Site):
                     self._accept(handshake)
                     if direct := direct_socket and direct_socket.take():
                         await streams.switch_to(direct)
-                    if read_only or self._sandbox.mode != "read-only":  # it is the last to be launched
+                    if read_only or self._sandbox.mode != "read-only":  # no other container will need the holder
                         removing = asyncio.create_task(on_thread(self._stop, self._holder, False))
                         stack.push_async_callback(despite_cancellation, removing)
-                    yield WorkerConnection(streams, streams.writer, partial(self._autopsy, container, streams))
+                    yield WorkerConnection(streams, streams.writer, partial(self._explain_exit, container, streams))
                     return
                 problem = (
-                    await self._autopsy(container, streams) if lending else python.obstacle(self._image["Architecture"])
+                    await self._explain_exit(container, streams)
+                    if uses_host_python
+                    else python.why_unusable(self._image["Architecture"])
                 )
             if problem:
                 raise SandboxUnavailableError(
-                    f"the image {self._sandbox.image} has no whole Python 3.8+, and ours cannot serve: {problem}",
+                    f"the image {self._sandbox.image} has no complete Python 3.8+, and the host's fails: {problem}",
                     f"Add this line to its Dockerfile: {ADD_PYTHON}",
                 )
             _without_python.add(self._image["Id"])
@@ -203,16 +206,16 @@ class DockerSite(Site):
     def _accept(self, handshake: Handshake) -> None:
         if self._gvisor and not handshake.gvisor:
             raise SandboxUnavailableError(
-                f"the runtime {self.enforcement.runner!r} is not gVisor, by its kernel's log, so nothing was run",
+                f"the runtime {self.enforcement.runner!r} is not gVisor, as its kernel log shows, so nothing was run",
                 "Point it at runsc in the engine's daemon.json.",
             )
         self.environment = handshake.environment
 
-    async def _autopsy(self, container: str, streams: Streams) -> str:
+    async def _explain_exit(self, container: str, streams: Streams) -> str:
         def examine() -> str:
             self._engine.remove_container(container)
-            code, starved = self._engine.ending(container)
-            if starved and code != "0":
+            code, out_of_memory = self._engine.ending(container)
+            if out_of_memory and code != "0":
                 return "it ran out of memory; raise sandbox.limits.memory"
             said = bytes(streams.stderr).decode(errors="replace").strip()
             return f"its container was stopped, or ended, with code {code}" + (f": {said}" if said else "")
@@ -226,6 +229,6 @@ class DockerSite(Site):
         try:
             self._cleanup.close()
         except (DockerException, OSError):
-            self._claim.release()  # the engine is away, so this is left to a sweep
+            self._claim.release()  # the engine is unreachable, so a later sweep cleans up
         else:
             self._claim.remove()

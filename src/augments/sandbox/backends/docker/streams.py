@@ -1,4 +1,4 @@
-"""A container's standard streams, over the socket that attaching gives."""
+"""A container's standard streams, over the socket from Docker's attach call."""
 
 import asyncio
 import select
@@ -34,7 +34,7 @@ class Streams:
         self._to_engine = self.writer
 
     async def switch_to(self, direct: socket.socket) -> None:
-        """Stdin and stdout are this socket from now on. Stderr still comes through the engine."""
+        """Use this socket for stdin and stdout from now on. Stderr still comes through the engine."""
         self._listening = asyncio.create_task(self._read_stdout())
         self._direct, self.writer = await asyncio.open_connection(sock=direct, limit=1 << 20)
 
@@ -42,7 +42,7 @@ class Streams:
         return await (self._direct.read(about) if self._direct else self._read_stdout())
 
     async def _read_stdout(self) -> bytes:
-        """Stderr is put aside on the way."""
+        """Return the next piece of stdout. Any stderr that comes first is saved in `stderr`."""
         with suppress(asyncio.IncompleteReadError, OSError):
             while self._mixed:
                 stream, size = _HEADER.unpack(await self._mixed.readexactly(_HEADER.size))
@@ -52,24 +52,24 @@ class Streams:
         return b""
 
     def close(self) -> None:
-        """The engine then closes the container's stdin."""
+        """Close the connection, which makes the engine close the container's stdin."""
         if self._mixed:
             self.writer.transport.abort()
             self._to_engine.transport.abort()
         if self._listening:
             self._listening.cancel()
         if isinstance(self._attached, socket.SocketIO) or not self._mixed:
-            _hang_up(self._attached)
+            _disconnect(self._attached)
 
 
-def _hang_up(attached: Any) -> None:
+def _disconnect(attached: Any) -> None:
     if response := getattr(attached, "_response", None):
         response.close()
     attached.close()
 
 
 def _relay(remote: Any, local: socket.socket) -> None:
-    """For TLS and SSH, which asyncio cannot take over. Both far ends always read, so one thread cannot deadlock."""
+    """Relay a TLS or SSH socket, which asyncio cannot use. Both peers always read, so one thread cannot deadlock."""
     with local, suppress(OSError, ValueError):
         while True:
             buffered = getattr(remote, "pending", int)()
@@ -77,4 +77,4 @@ def _relay(remote: Any, local: socket.socket) -> None:
             if not (data := source.recv(65536)):
                 break
             (local if source is remote else remote).sendall(data)
-    _hang_up(remote)
+    _disconnect(remote)

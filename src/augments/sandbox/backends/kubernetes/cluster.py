@@ -1,4 +1,4 @@
-"""One namespace of a cluster, as plain JSON. All of it blocks."""
+"""A client for one namespace of a cluster. Objects are plain JSON, and all calls block."""
 
 import ssl
 from typing import Any
@@ -42,7 +42,7 @@ class Cluster(ClusterAccess):
         return f"version {found.git_version} at {self.url}, namespace {self.namespace}"
 
     def sweep(self) -> list[str]:
-        """Pods and policies go with their Jobs. Another machine's Jobs are left to their deadlines."""
+        """Delete orphaned Jobs with their pods and policies. Another machine's Jobs end at their own deadlines."""
         jobs = [job["metadata"] for job in self.find("job", f"{OWNER}={owner()}")]
         names = [job["name"] for job in jobs if is_orphan(job["labels"])]
         for name in names:
@@ -51,12 +51,12 @@ class Cluster(ClusterAccess):
         return [f"job {name}" for name in names]
 
     def credentials(self) -> dict[str, Any]:
-        """Arguments for a websocket to the API, which the official client opens only in a blocking form."""
+        """Return the arguments for opening a websocket to the API. The official client's own websocket blocks."""
         settings = self._settings
         options: dict[str, Any] = {"additional_headers": self._login(), "proxy": settings.proxy or None}
         if self.url.startswith("https:"):
             tls = options["ssl"] = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-            tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' own authorities would fail it
+            tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' private CAs fail the strict check
             if not settings.verify_ssl:
                 tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
             if settings.cert_file:

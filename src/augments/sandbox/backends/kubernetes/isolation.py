@@ -1,7 +1,7 @@
-"""Prove that a pod's deny-all policy holds, before any command runs there.
+"""Verify that a pod's deny-all policy is enforced, before any command runs there.
 
-A cluster accepts a NetworkPolicy whether or not it enforces it. So the pod must first reach a canary of ours
-while a second policy allows that, and then fail to once that policy is gone.
+A cluster accepts a NetworkPolicy whether or not it enforces it. So we start a test server, the canary. The pod must
+reach it while a second policy allows that, and must fail to reach it once that policy is deleted.
 """
 
 from augments.core.errors import SandboxUnavailableError
@@ -15,8 +15,8 @@ from augments.sandbox.backends.kubernetes.streams import execute
 from augments.sandbox.backends.sweeping import OWNER, SESSION
 from augments.sandbox.session.sandbox import Report
 
-_WAIVE = "To run all the same, with commands able to use the network, set sandbox.waive_network_isolation: true."
-# Policies take a moment to act, so it waits for the answer that it is told to expect, three times in a row.
+_WAIVE = "To run anyway, and let commands use the network, set sandbox.waive_network_isolation: true."
+# Policies take a moment to apply, so the probe waits until it sees the expected result three times in a row.
 _PROBE = """
 import socket, sys, time
 address, port, expected, seconds = sys.argv[1:]
@@ -37,9 +37,9 @@ async def verify(cluster: Cluster, sandbox: PodSettings, job: Object, pod: Objec
     await on_thread(_refuse_other_allowances, cluster, job)
     labels = {key: job["metadata"]["labels"][key] for key in (SESSION, OWNER)}
     canary = await on_thread(lambda: cluster.call("create", "job", body=manifests.canary_job(sandbox, labels)))
-    way_in = manifests.policy("in", canary, ingress=[{"from": [{"podSelector": manifests.selector(job)}]}])
-    way_out = manifests.policy("out", job, egress=[{"to": [{"podSelector": manifests.selector(canary)}]}])
-    await on_thread(lambda: [cluster.call("create", "network_policy", body=body) for body in (way_in, way_out)])
+    ingress = manifests.policy("in", canary, ingress=[{"from": [{"podSelector": manifests.selector(job)}]}])
+    egress = manifests.policy("out", job, egress=[{"to": [{"podSelector": manifests.selector(canary)}]}])
+    await on_thread(lambda: [cluster.call("create", "network_policy", body=body) for body in (ingress, egress)])
     address = (await running_pod(cluster, canary, sandbox, report))["status"]["podIP"]
 
     async def is_seen(state: str, seconds: int) -> bool:
@@ -50,7 +50,7 @@ async def verify(cluster: Cluster, sandbox: PodSettings, job: Object, pod: Objec
     try:
         if not await is_seen("open", 20):
             raise _unproven("the pod could not reach our canary even while a policy allowed it")
-        await on_thread(cluster.delete, "network_policy", way_out["metadata"]["name"])
+        await on_thread(cluster.delete, "network_policy", egress["metadata"]["name"])
         if not await is_seen("closed", 5):
             raise SandboxUnavailableError(
                 "the cluster does not enforce NetworkPolicy: the pod reached our canary despite a deny-all policy",
@@ -68,15 +68,15 @@ def _unproven(why: str) -> SandboxUnavailableError:
 
 
 def _refuse_other_allowances(cluster: Cluster, job: Object) -> None:
-    """Policies add up, and the canary would not show one that opens the way to somewhere else."""
+    """Refuse any other policy that allows egress. Policies are additive, and the canary tests only one address."""
     for policy in cluster.find("network_policy", f"!{SESSION}"):
         spec = policy["spec"]
         if not (spec.get("egress") and "Egress" in spec["policyTypes"]):
             continue
         if cluster.find("pod", ",".join([label_query(job), *_terms(spec.get("podSelector", {}))])):
             raise SandboxUnavailableError(
-                f"the NetworkPolicy {policy['metadata']['name']!r} lets the sandbox's pod out",
-                f"Use a namespace without it, or make it pass over pods with the label {SESSION}. {_WAIVE}",
+                f"the NetworkPolicy {policy['metadata']['name']!r} allows egress from the sandbox's pod",
+                f"Use a namespace without it, or make it exclude pods with the label {SESSION}. {_WAIVE}",
             )
 
 

@@ -1,8 +1,9 @@
-"""The objects of one session.
+"""The Kubernetes objects of one session.
 
-The pod has two containers. `sandbox` has the worker as its process 1, which no command can signal. Its own
-streams would go to the node's log, so it takes those of an exec, handed over from `door`, where no command can
-reach that exec. When the host hangs up, the worker's input ends, both containers exit, and the Job expires.
+The pod has two containers. `sandbox` runs the worker as process 1, which no command can signal. That container's own
+streams would go to the node's log, so the worker uses the streams of an exec instead. The exec runs in the second
+container, `door`, where no command can reach it, and passes its streams to the worker over a socket. When the host
+disconnects, the worker's input ends, both containers exit, and the Job expires.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ Object = dict[str, Any]
 ROLE = "augments.role"
 CANARY_PORT = 8080
 _TTL = 30
-"""Seconds for which an ended pod can still say why it ended."""
+"""Seconds that a finished pod is kept, so that we can read why it ended."""
 
 _AWAIT_STREAMS = """
 import array, os, socket
@@ -58,8 +59,8 @@ def python(program: str, *arguments: str) -> list[str]:
 HAND_OVER = python(_CALL, "with streams")
 
 
-def _container(sandbox: PodSettings, name: str, program: str, roomy: bool, **more: Any) -> Object:
-    limits = sandbox.limits.resolve(CONTAINER_LIMITS) if roomy else {"memory": 64 << 20, "cpus": 0.5}
+def _container(sandbox: PodSettings, name: str, program: str, full_limits: bool, **more: Any) -> Object:
+    limits = sandbox.limits.resolve(CONTAINER_LIMITS) if full_limits else {"memory": 64 << 20, "cpus": 0.5}
     memory, cpu = int(limits["memory"]), int(limits["cpus"] * 1000)
     return {
         "name": name,
@@ -68,10 +69,10 @@ def _container(sandbox: PodSettings, name: str, program: str, roomy: bool, **mor
         "command": python(program),
         "workingDir": "/",
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        # A sandbox mostly waits for its model, so it reserves a part of its limits.
+        # A sandbox mostly waits for its model, so it requests only a fraction of its limits.
         "resources": {
             "limits": {"memory": str(memory), "cpu": f"{cpu}m"},
-            "requests": {"memory": str(memory // 4), "cpu": f"{max(cpu // 20, 1) if roomy else 5}m"},
+            "requests": {"memory": str(memory // 4), "cpu": f"{max(cpu // 20, 1) if full_limits else 5}m"},
         },
         "securityContext": {
             "readOnlyRootFilesystem": True,
@@ -110,7 +111,7 @@ def _job(sandbox: PodSettings, labels: Mapping[str, str], role: str, deadline: f
 
 
 def sandbox_job(sandbox: PodSettings, labels: Mapping[str, str]) -> Object:
-    """A read-only workspace is filled from `door`, which then has the same limits and can write it."""
+    """A read-only workspace is filled from `door`, which then gets write access and the sandbox's limits."""
     folders = {"workspace": ROOT, "home": HOME, "files": FILES, "tmp": "/tmp"}
     read_only = sandbox.mode == "read-only"
     writable = [{"name": name, "mountPath": path} for name, path in folders.items()]
@@ -129,7 +130,7 @@ def canary_job(sandbox: PodSettings, labels: Mapping[str, str]) -> Object:
 
 
 def policy(name: str, job: Object, **rules: Any) -> Object:
-    """For a Job's pod, and removed with that Job. What no rule allows is denied, both ways."""
+    """Return a policy for a Job's pod, deleted with that Job. It denies all traffic that `rules` do not allow."""
     own = job["metadata"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": own["name"], "uid": own["uid"]}
     return {

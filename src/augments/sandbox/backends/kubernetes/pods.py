@@ -40,7 +40,7 @@ def _condition(thing: Object, kind: str, status: str) -> Object | None:
 
 async def running_pod(cluster: Cluster, job: Object, sandbox: PodSettings, report: Report) -> Object:
     clock = asyncio.get_running_loop().time
-    began, told, news = clock(), "", "the cluster has said nothing"
+    began, told, news = clock(), "", "the cluster has reported no events"
     while (waited := clock() - began) < sandbox.start_timeout:
         pod = await find_pod(cluster, job)
         if pod and len([*_states(pod, "running")]) == len(pod["spec"]["containers"]):
@@ -97,12 +97,12 @@ def _ending(pod: Object) -> str | None:
 
 
 async def ending(cluster: Cluster, job: Object) -> str:
-    """The cluster learns of an end a little after we do."""
+    """Return why the pod ended. This polls, because the cluster notices a little later than we do."""
     for _ in range(25):
         pod = await find_pod(cluster, job)
         if why := _ending(pod) if pod else "its pod was evicted or deleted":
             if "deleted" in why:
-                await asyncio.sleep(0.5)  # a Job deletes its pod before it says why
+                await asyncio.sleep(0.5)  # a Job deletes its pod before it records the reason
                 jobs = await to_thread(cluster.find, "job", label_query(job))
                 reasons = [c.get("reason") for found in jobs for c in found["status"].get("conditions", ())]
                 return "its pod reached sandbox.lifetime" if "DeadlineExceeded" in reasons else why

@@ -1,4 +1,4 @@
-"""The Kubernetes backend, as it is declared. Importing this does not import the client."""
+"""The Kubernetes backend's settings. Importing this module does not import the Kubernetes client."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

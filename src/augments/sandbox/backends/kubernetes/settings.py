@@ -1,4 +1,4 @@
-"""What can be set for a pod, and for the way to its cluster."""
+"""The settings of a pod, and of the connection to its cluster."""
 
 from typing import Annotated
 
@@ -31,4 +31,4 @@ class PodSettings(ContainerSandbox):
     start_timeout: Annotated[Seconds, Safe()] = 600
     """Seconds to wait for the pod to run, pulling included."""
     lifetime: int = Field(default=24 * 3600, gt=0)
-    """Seconds after which the cluster ends the pod, whatever has become of its owner."""
+    """Seconds after which the cluster ends the pod, whether or not the process that started it is alive."""

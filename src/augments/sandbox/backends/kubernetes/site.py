@@ -8,7 +8,7 @@ from augments.core.errors import SandboxUnavailableError
 from augments.core.locks import Claim
 from augments.core.tasks import on_thread
 from augments.sandbox.backends.containers.handshake import ADD_PYTHON, START, names_gvisor, read_handshake
-from augments.sandbox.backends.containers.sandbox import FILES, ROOT, left_behind
+from augments.sandbox.backends.containers.sandbox import FILES, ROOT, dependency_notices
 from augments.sandbox.backends.kubernetes import isolation, manifests, pods
 from augments.sandbox.backends.kubernetes.cluster import Cluster
 from augments.sandbox.backends.kubernetes.settings import PodSettings
@@ -26,7 +26,7 @@ class KubernetesSite(Site):
     def __init__(self, sandbox: PodSettings, cluster: Cluster, claim: Claim, inventory: Inventory) -> None:
         self._sandbox, self._cluster, self._claim = sandbox, cluster, claim
         self._exit = AsyncExitStack()
-        self.notices = tuple(left_behind(inventory))
+        self.notices = tuple(dependency_notices(inventory))
         limits = sandbox.limits.resolve(CONTAINER_LIMITS)
         report = {name: None if name == "pids" else describe_limit(name, limits[name], "cgroup") for name in limits}
         isolated = not sandbox.waive_network_isolation
@@ -40,34 +40,34 @@ class KubernetesSite(Site):
         await on_thread(partial(create, "network_policy", body=manifests.policy("deny", self._job)))
         self._pod = await pods.running_pod(self._cluster, self._job, sandbox, report)
         # From here on the pod ends when this connection does.
-        self._worker = await self._exit.enter_async_context(self._greeted(manifests.HAND_OVER))
+        self._worker = await self._exit.enter_async_context(self._start_worker(manifests.HAND_OVER))
         if self.enforcement.isolated:
             await isolation.verify(self._cluster, sandbox, self._job, self._pod, report)
 
     @asynccontextmanager
-    async def _greeted(self, argv: list[str]) -> AsyncIterator[WorkerConnection]:
+    async def _start_worker(self, argv: list[str]) -> AsyncIterator[WorkerConnection]:
         async with execute(self._cluster, self._pod, argv) as streams:
             if not (handshake := await read_handshake(streams.reader)):
                 raise SandboxUnavailableError(
-                    f"the worker cannot start in {self._sandbox.image}: {await self._autopsy(streams)}",
-                    f"The image needs a whole Python 3.8 or later. Add this line: {ADD_PYTHON}",
+                    f"the worker cannot start in {self._sandbox.image}: {await self._explain_exit(streams)}",
+                    f"The image needs a complete Python 3.8 or later. Add this line: {ADD_PYTHON}",
                 )
             if names_gvisor(self.enforcement.runner) and not handshake.gvisor:
                 raise SandboxUnavailableError(
-                    f"the runtime class {self.enforcement.runner!r} is not gVisor, by its kernel's log"
+                    f"the runtime class {self.enforcement.runner!r} is not gVisor, as its kernel log shows"
                 )
             self.environment = handshake.environment
-            yield WorkerConnection(streams.reader, streams.writer, partial(self._autopsy, streams))
+            yield WorkerConnection(streams.reader, streams.writer, partial(self._explain_exit, streams))
 
     @asynccontextmanager
     async def launch(self, read_only: bool) -> AsyncIterator[WorkerConnection]:
         if read_only or self._sandbox.mode != "read-only":
             yield self._worker
             return
-        async with self._greeted(manifests.python(START)) as filler:
+        async with self._start_worker(manifests.python(START)) as filler:
             yield filler
 
-    async def _autopsy(self, streams: Streams) -> str:
+    async def _explain_exit(self, streams: Streams) -> str:
         streams.writer.close()
         try:
             return bytes(streams.stderr).decode(errors="replace").strip() or await pods.ending(self._cluster, self._job)
@@ -79,7 +79,7 @@ class KubernetesSite(Site):
         try:
             await on_thread(self._delete_jobs)
         except SandboxUnavailableError:
-            self._claim.release()  # the cluster is away, so this is left to the Jobs' TTL, or a sweep
+            self._claim.release()  # the cluster is unreachable, so the Jobs' TTL or a later sweep cleans up
         else:
             self._claim.remove()
 

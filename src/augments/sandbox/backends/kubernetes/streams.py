@@ -48,7 +48,7 @@ async def _open(cluster: Cluster, pod: Object, argv: list[str]) -> ClientConnect
 
 @asynccontextmanager
 async def execute(cluster: Cluster, pod: Object, argv: list[str]) -> AsyncIterator[Streams]:
-    """Run a program in the pod's `door`. Its input ends on exit."""
+    """Run a program in the pod's `door` container. Its stdin closes when the block exits."""
     async with await _open(cluster, pod, argv) as link:
         ours, theirs = socket.socketpair()
         streams = Streams(*await asyncio.open_connection(sock=ours, limit=1 << 20), Capture(2000))

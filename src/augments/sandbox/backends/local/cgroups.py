@@ -36,7 +36,7 @@ def parents(proc: Path = Path("/proc/self")) -> dict[str, tuple[Path, int]]:
 
 
 def _settings(limit: str, value: float, version: int) -> list[tuple[str, str]]:
-    """The file that sets a limit, then any that only some kernels have."""
+    """Return (file, value) pairs: first the one that sets the limit, then those that only some kernels have."""
     number = str(int(value * _PERIOD if limit == "cpus" else value))
     return {
         ("memory", 1): [("memory.limit_in_bytes", number), ("memory.memsw.limit_in_bytes", number)],
@@ -52,7 +52,7 @@ def _write(file: Path, text: str) -> None:
 
 
 def memory_ceiling() -> float:
-    """The most that the caller's own cgroup, and those above it, allow."""
+    """Return the lowest memory limit of the caller's cgroup and its ancestors."""
     if not (own := parents().get("memory")):
         return math.inf
     file = _settings("memory", 0, own[1])[0][0]
@@ -61,14 +61,14 @@ def memory_ceiling() -> float:
 
 
 def create(session: Path, limits: Mapping[str, float]) -> dict[str, Path]:
-    """Make what cgroups can be made, and give the one that holds each limit. The session's folder lists them."""
+    """Create cgroups where possible, and return the one for each limit. They are listed in the session's folder."""
     name, found = session.name, parents()
     (session / "cgroups").write_text("\n".join({str(parent / f"{PREFIX}{name}") for parent, _ in found.values()}))
     held: dict[str, Path] = {}
     for limit, (parent, version) in found.items():
         folder = parent / f"{PREFIX}{name}"
         if version == 2:
-            with suppress(OSError):  # with memory among them, this fails whole where processes live in the parent
+            with suppress(OSError):  # with +memory, the whole write fails if the parent cgroup has processes
                 _write(parent / "cgroup.subtree_control", "+memory +cpu +pids")
         required, *optional = _settings(limit, limits[limit], version)
         try:
@@ -102,7 +102,7 @@ def remove_all(session: Path) -> None:
 
 
 def remove(folders: Iterable[Path]) -> None:
-    """End what is left in our cgroups, and delete them."""
+    """Kill the processes that remain in our cgroups, and delete the cgroups."""
     for folder in (folder for folder in folders if folder.name.startswith(PREFIX)):
         for _ in range(500):
             for pid in filter(None, map(int, _lines(folder / "cgroup.procs"))):

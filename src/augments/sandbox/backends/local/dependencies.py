@@ -1,4 +1,4 @@
-"""Give a project's copy its virtual environments, node_modules and build outputs, so that nothing is made anew."""
+"""Copy a project's virtual environments, node_modules and build outputs, so that nothing has to be rebuilt."""
 
 import os
 import re
@@ -11,13 +11,13 @@ from pathlib import Path
 
 from augments.sandbox.backends.local.interpreters import node_paths, venv_interpreter
 from augments.sandbox.backends.local.policy import is_under
-from augments.sandbox.backends.local.toolchains.following import follow
+from augments.sandbox.backends.local.toolchains.links import follow
 from augments.sandbox.workspace.gitdir import small_file
 from augments.sandbox.workspace.paths import parent, within
 
 MAX_COPIED = 2 * 1024**3
-"""Bytes in one folder. A larger one goes under an overlay, where there are those."""
-# Where a virtual environment writes down absolute paths: shebangs, and editable installs.
+"""The most bytes copied for one folder. A larger folder is mounted as an overlay, if overlays are available."""
+# The files in which a virtual environment stores absolute paths: shebangs and editable installs.
 _HOLDS_PATHS = ("bin/*", *(f"lib*/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "_*editable*.py")))
 _BATCH = 200
 
@@ -49,9 +49,9 @@ def programs(dependencies: Mapping[str, Path], root: str, workdir: str) -> list[
 
 
 def recorded_places(dependencies: Mapping[str, Path], projects: Collection[str]) -> dict[str, str]:
-    """pnpm refuses a node_modules that is from another store.
+    """Return the variable that selects the project's pnpm store. pnpm refuses a node_modules from another store.
 
-    The project may be a stranger's, so only a real store counts, and the way to it must not lead through the project.
+    The project may be untrusted, so the path must be a real store, and must not lead through the project.
     """
     for source in dependencies.values():
         found = re.search(r'storeDir"?: *"?(/[^"\0\r\n]+/v\d+)', os.fsdecode(small_file(source / ".modules.yaml")))
@@ -65,9 +65,9 @@ def recorded_places(dependencies: Mapping[str, Path], projects: Collection[str])
 
 
 class Copy:
-    """A file or folder of the host, listed so that it can be copied with its times. What cannot be had is left out.
+    """A listing of a host file or folder, to copy with its timestamps. Unreadable paths are skipped.
 
-    `hidden` is given what each path adds to that of `source`, and whether it is a folder.
+    `hidden` is called with each path's suffix after `source`, and whether it is a folder.
     """
 
     def __init__(self, source: Path, hidden: Callable[[str, bool], bool] | None) -> None:
@@ -91,7 +91,7 @@ class Copy:
     def _if_possible(self, path: str) -> Iterator[None]:
         try:
             yield
-        except PermissionError:  # such as what a build under sudo or in a container has left
+        except PermissionError:  # such as files left by a build under sudo or in a container
             self.unreadable.append(self._source + path)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             pass
@@ -124,7 +124,7 @@ def _copy_file(source: str, destination: str) -> None:
 
 
 def relocate(venv: Path, destination: Path, moves: Mapping[str, str]) -> None:
-    """Write into `destination` the files of `venv` that name a folder which the sandbox has elsewhere."""
+    """Copy to `destination` the files of `venv` that mention a folder in `moves`, with that path replaced."""
     if not moves or not is_venv(venv):
         return
     new = {os.fsencode(old): os.fsencode(to) for old, to in moves.items()}

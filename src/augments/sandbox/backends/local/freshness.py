@@ -1,7 +1,7 @@
-"""Keep uv from rebuilding a project that is fresh on the host.
+"""Keep uv from rebuilding a project that is up to date on the host.
 
-uv notes when a project's files last changed and when its `src` was made. No copy can keep those two times, so where
-they still hold on the host, the copy's own take their place in uv's note.
+uv records when a project's files last changed and when its `src` was created. A copy cannot keep those two times. So if
+uv's record is still valid on the host, it is rewritten with the copy's times.
 """
 
 import ctypes
@@ -21,28 +21,28 @@ _WATCHED = ("pyproject.toml", "setup.py", "setup.cfg")
 _AT_FDCWD, _STATX_BTIME, _BTIME_OFFSET = -100, 0x800, 80
 
 
-def _as_uv_has_it(nanoseconds: int) -> dict[str, int]:
+def _uv_timestamp(nanoseconds: int) -> dict[str, int]:
     return dict(zip(("secs_since_epoch", "nanos_since_epoch"), divmod(nanoseconds, 10**9), strict=True))
 
 
-def _made(folder: Path) -> Any:
-    """Where the file system keeps no such time, uv notes the inode."""
+def _creation_time(folder: Path) -> Any:
+    """Return a folder's creation time as uv records it, or its inode if the file system has no such time."""
     found = ctypes.create_string_buffer(256)
     failed = ctypes.CDLL(None).statx(_AT_FDCWD, os.fsencode(folder), 0, _STATX_BTIME, found)
     if failed or not struct.unpack_from("I", found)[0] & _STATX_BTIME:
         return folder.stat().st_ino
     seconds, nanoseconds = struct.unpack_from("qI", found, _BTIME_OFFSET)
-    return _as_uv_has_it(seconds * 10**9 + nanoseconds)
+    return _uv_timestamp(seconds * 10**9 + nanoseconds)
 
 
 def _facts(project: Path, note: dict[str, Any]) -> dict[str, Any]:
     changed = max((project / name).stat().st_ctime_ns for name in _WATCHED if (project / name).is_file())
-    folders = {name: made and _made(project / name) for name, made in note.get("directories", {}).items()}
-    return note | {"timestamp": _as_uv_has_it(changed)} | ({"directories": folders} if folders else {})
+    folders = {name: made and _creation_time(project / name) for name, made in note.get("directories", {}).items()}
+    return note | {"timestamp": _uv_timestamp(changed)} | ({"directories": folders} if folders else {})
 
 
 def keep_fresh(venv: Path, destination: Path, copies: Mapping[str, Path]) -> None:
-    """`destination` takes the files that differ from those of `venv`. `copies` has the copy of each host folder."""
+    """Write updated records for `venv` into `destination`. `copies` maps each host folder to its copy."""
     for origin in venv.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # then uv rebuilds, as it would have
             project = Path(os.path.realpath(unquote(urlsplit(json.loads(small_file(origin))["url"]).path)))

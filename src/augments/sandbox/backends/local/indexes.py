@@ -1,7 +1,7 @@
-"""Ask the user's package clients which hosts they need, so that no list of hosts has to be kept anywhere.
+"""Ask the user's package clients which hosts they need, so that we need not maintain a list of hosts.
 
-The clients run in a sandbox, with the user's settings and the project's. Each tries to download one small package. A
-host that it asks for is refused until the user has accepted it, and may then send it on to another.
+The clients run in a sandbox, with the user's and the project's settings. Each tries to download one small package. A
+host is refused until the user accepts it. It may then redirect the client to another host, so this takes rounds.
 """
 
 import asyncio
@@ -24,11 +24,11 @@ _Place = tuple[str, int]
 
 
 def clients_for(folders: list[Path]) -> dict[Client, dict[str, Path]]:
-    """The clients that a project in these folders uses, each with its files. Those of a later folder win."""
+    """Return the clients that a project in these folders uses, with their files. A later folder's files win."""
 
     def files(client: Client) -> Iterator[tuple[str, Path]]:
         for folder in folders:
-            found = (file for mark in client.marks.split() for file in folder.glob(mark))
+            found = (file for mark in client.markers.split() for file in folder.glob(mark))
             yield from ((file.relative_to(folder).as_posix(), file) for file in found if _is_own(file))
 
     return {client: found for row in TOOLCHAINS for client in row.clients if (found := dict(files(client)))}
@@ -56,7 +56,11 @@ async def find_indexes(
         async with sandbox.open(Manifest(entries=dict(entries)), ask_host=ask_host) as session:
             wanted.update(*await asyncio.gather(*(_probe(session, client) for client in clients)))
         known = _entries(list(accepted))
-        new = [place for place in sorted(wanted - accepted) if _entries([place])[0] not in known and _may_be(place[0])]
+        new = [
+            place
+            for place in sorted(wanted - accepted)
+            if _entries([place])[0] not in known and _may_be_a_server(place[0])
+        ]
         if not new or not await accept(_entries(new)):
             break
         # As in the proxy, a name is accepted before it is looked up, since a look-up alone can carry data out.
@@ -71,8 +75,8 @@ async def find_indexes(
     return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(private)))
 
 
-def _may_be(host: str) -> bool:
-    """The project's files name indexes too, and may be a stranger's."""
+def _may_be_a_server(host: str) -> bool:
+    """Reject addresses such as a metadata service. An untrusted project's files can name indexes too."""
     return (address := as_address(host)) is None or could_be_a_server(address)
 
 
@@ -82,7 +86,7 @@ def _entries(places: list[_Place]) -> list[str]:
 
 
 async def _probe(session: SandboxSession, client: Client) -> list[_Place]:
-    """The loopback is not exempt from the proxy here, since an index may be on the host's."""
+    """Return the hosts that a client prints. Loopback goes through the proxy too, since an index may be there."""
     line = f"command -v {client.program} >/dev/null || exit\n{client.probe}"
     result = await session.exec(line, env={"no_proxy": "", "NO_PROXY": ""}, timeout=_TIMEOUT)
     found = []

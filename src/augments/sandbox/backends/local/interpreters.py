@@ -10,7 +10,7 @@ from pathlib import Path
 
 from augments.sandbox.workspace.gitdir import small_file
 
-# A prefix such as ~/.local holds private data too, so only these parts of one are shown.
+# A prefix such as ~/.local holds private data too, so only these parts of it are mounted.
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "Python")
 
 
@@ -37,14 +37,14 @@ def own_environment() -> list[str]:
 
 
 def is_installed_as_tool() -> bool:
-    """Whether pipx or `uv tool` made this process's environment, which then has nothing of the user's."""
+    """True if pipx or `uv tool` made this process's environment, which then has none of the user's packages."""
     return any(os.path.exists(f"{sys.prefix}/{mark}") for mark in ("pipx_metadata.json", "uv-receipt.toml"))
 
 
 def venv_interpreter(venv: Path) -> Iterator[str]:
-    """The installation that a virtual environment runs on, under each name that its links go through.
+    """Yield the paths of the Python installation behind a virtual environment, including each link on the way.
 
-    The environment may be a stranger's, so a place counts only if it holds a real Python, and no link leads out of it.
+    The environment may be untrusted, so a path counts only if it holds a real Python and no link leads out of it.
     """
     hops = [
         Path(home) / "python"
@@ -63,7 +63,7 @@ def venv_interpreter(venv: Path) -> Iterator[str]:
                 part for part in _parts(hop.parent.parent) if Path(os.path.realpath(part)).is_relative_to(prefix)
             )
         elif Path(os.path.realpath(hop)) == real and real.parent.name in _PARTS and _is_installed(real):
-            yield str(hop)  # a link on the way, as in ~/bin or another environment, to a file that is shown anyway
+            yield str(hop)  # an intermediate link (in ~/bin or another venv) to a file that is mounted anyway
 
 
 def _is_installed(python: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Decide what enforces each limit: a cgroup where there is one, and else what the process can set itself."""
+"""Choose how to enforce each limit: with a cgroup if there is one, otherwise with an rlimit or CPU pinning."""
 
 import os
 import random
@@ -18,12 +18,12 @@ class LimitPlan:
     options: list[str] = field(default_factory=list)
     """For the launcher."""
     rlimits: dict[str, int] = field(default_factory=dict)
-    """To set inside. There the process count is the user namespace's own, not the whole user's."""
+    """Set inside the sandbox, where RLIMIT_NPROC counts only the user namespace's processes."""
     report: dict[str, str | None] = field(default_factory=dict)
 
 
 def local_defaults() -> dict[str, float]:
-    """In a container or a service with a memory limit, that limit is the machine's memory."""
+    """Return the default limits. If this process has a cgroup memory limit, that counts as the machine's memory."""
     memory = min(DEFAULT_LIMITS["memory"], max(memory_ceiling() / 2, LEAST_LIMITS["memory"]))
     return DEFAULT_LIMITS | {"memory": int(memory) >> 20 << 20}
 
@@ -46,8 +46,8 @@ def plan_limits(
 
 _OBSTACLES = {
     "memory": "this system does not enforce RLIMIT_DATA",
-    "cpus": "pinning to processors takes a whole number and a confining Linux runner",
-    "pids": "RLIMIT_NPROC binds only an ordinary user, in a user namespace, on Linux 5.14 or later",
+    "cpus": "pinning to processors needs a whole number and a confining Linux runner",
+    "pids": "RLIMIT_NPROC applies only to a non-root user, in a user namespace, on Linux 5.14 or later",
 }
 
 

@@ -1,4 +1,4 @@
-"""What a confined program may see, and what that means for each path."""
+"""What a confined program may access, and the bind mounts that result."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from augments.sandbox.session.site import SandboxMode
 
 RunnerName = Literal["auto", "bubblewrap", "namespaces", "landlock", "seatbelt"]
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# Under Landlock, git finds /etc/gitconfig but cannot read it, and takes that as fatal.
+# Under Landlock, git finds /etc/gitconfig but cannot read it, which is a fatal error.
 BASE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /sys/devices/system/cpu"
-# /etc also holds keys, password hashes and registry tokens, so only what programs need comes in.
+# /etc also holds keys, password hashes and registry tokens, so only what programs need is mounted.
 _ETC = """alternatives ca-certificates crypto-policies debian_version fonts group host.conf inputrc java* ld.so.*
 ld-musl* locale.alias localtime magic mime.types nsswitch.conf os-release passwd perl php pki/ca-trust pki/java
 pki/tls/certs protocols python3* R services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo texmf timezone"""
@@ -24,7 +24,7 @@ pki/tls/certs protocols python3* R services ssl/cert.pem ssl/certs ssl/openssl.c
 
 @dataclass(frozen=True)
 class SandboxPolicy:
-    """The program sees the system and these paths, where they are on the host, and has no network."""
+    """The program sees the system folders and these paths, at their host locations. It has no network."""
 
     workspace: str | os.PathLike[str]
     """Its working directory, writable unless the mode is `read-only`."""
@@ -33,12 +33,12 @@ class SandboxPolicy:
     read_paths: Sequence[str | os.PathLike[str]] = ()
     write_paths: Sequence[str | os.PathLike[str]] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
-    """All the variables that it gets, besides a default PATH, and HOME as an empty /tmp."""
+    """Its only environment variables, apart from a default PATH and a HOME that is an empty /tmp."""
 
 
 @dataclass(frozen=True)
 class Confinement:
-    """A policy with nothing left to decide. Of two binds on one path, the later shows."""
+    """A fully resolved policy. If two binds have the same target, the later one wins."""
 
     binds: Sequence[Bind]
     cwd: str
@@ -64,7 +64,7 @@ def in_place(path: str | os.PathLike[str], writable: bool = False) -> Bind:
 
 
 def system_binds() -> list[Bind]:
-    """They are looked for again once /etc or the root has changed."""
+    """Return the binds of the system folders. The result is cached until / or /etc changes."""
     return list(_system_binds(*(os.stat(folder).st_mtime_ns for folder in ("/", "/etc"))))
 
 

@@ -20,14 +20,14 @@ class Confiner(ABC):
     name: str
     level: Level = "partial"
     remaps = False
-    """Whether it has mount and network namespaces: it can show a path elsewhere, hide one, and give a loopback."""
+    """True if it has mount and network namespaces, so it can remap or hide a path and provide a loopback."""
 
     @abstractmethod
     def prefix(self, confinement: Confinement) -> list[str]:
-        """The words that go before the command."""
+        """Return the arguments that go before the command."""
 
     def gaps(self) -> tuple[str, ...]:
-        """What it leaves open."""
+        """Describe what this runner does not protect against."""
         return ()
 
     def wrap(self, argv: Sequence[str], confinement: Confinement) -> list[str]:
@@ -62,7 +62,7 @@ def _mounts(confinement: Confinement) -> Iterator[str]:
 
 
 def _shows(above: Bind, bind: Bind) -> bool:
-    """Whether a bind is already there, read-only, as part of one above it."""
+    """True if a read-only bind of a parent folder already provides this bind."""
     plain = not (above.writable or bind.writable or bind.layers)
     return plain and above.source + bind.target.removeprefix(above.target) == bind.source
 
@@ -73,7 +73,7 @@ class Bubblewrap(Confiner):
     remaps = True
 
     def prefix(self, confinement: Confinement) -> list[str]:
-        # A relative folder on the PATH could be a project's own.
+        # A relative folder on the PATH could be inside an untrusted project.
         folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
         if not (program := shutil.which("bwrap", path=os.pathsep.join(folders))):
             raise SandboxUnavailableError("bwrap is not on the PATH")
@@ -100,7 +100,7 @@ class Landlock(Confiner):
     def prefix(self, confinement: Confinement) -> list[str]:
         if (abi := self.abi()) < 3:
             found = f"ABI {abi}, which cannot stop truncation" if abi else "no Landlock"
-            raise SandboxUnavailableError(f"this kernel has {found}; it takes Linux 6.2 with Landlock enabled")
+            raise SandboxUnavailableError(f"this kernel has {found}; this runner needs Linux 6.2 with Landlock enabled")
         rules = [("--bind" if bind.writable else "--ro-bind", bind.source, bind.source) for bind in confinement.binds]
         return _launcher(f"landlock:{abi}", confinement, *(word for rule in rules for word in rule))
 
@@ -149,7 +149,7 @@ class Unconfined(Confiner):
         return _launcher(self.name, confinement)
 
     def gaps(self) -> tuple[str, ...]:
-        return ("commands can do all that you can, to your files and on the network",)
+        return ("commands have the same access as you, to your files and to the network",)
 
 
 RUNNERS: dict[str, Confiner] = {runner.name: runner for runner in (Bubblewrap(), Namespaces(), Landlock(), Seatbelt())}

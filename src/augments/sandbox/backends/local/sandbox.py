@@ -14,7 +14,7 @@ from augments.sandbox.backends.local.policy import RunnerName
 from augments.sandbox.backends.local.runners import RUNNERS, Confiner, native_runners
 from augments.sandbox.backends.local.self_test import choose, try_runner
 from augments.sandbox.backends.local.site import LocalSite
-from augments.sandbox.backends.local.toolchains.lent import Wanted
+from augments.sandbox.backends.local.toolchains.plan import ShareSettings
 from augments.sandbox.session.health import Check, Health, examine
 from augments.sandbox.session.sandbox import Report, Sandbox
 from augments.sandbox.session.session import SandboxSession
@@ -28,13 +28,13 @@ class LocalSandbox(Sandbox):
 
     type: Annotated[Literal["local"], Safe()] = "local"
     runner: Annotated[RunnerName, Safe(unless=lambda runner: runner == "landlock")] = "auto"
-    """`auto` takes the first that passes a self-test. It never takes `landlock`, which is weaker."""
+    """`auto` uses the first runner that passes a self-test. It never chooses `landlock`, which is weaker."""
     read_paths: tuple[HostPath, ...] = ()
-    """More of the host to show, read-only. A `bin` in one joins the PATH."""
+    """More host paths to mount read-only. A `bin` folder in one of them is added to the PATH."""
     toolchains: Annotated[bool, Safe()] = True
-    """Whether the programs on your PATH, and their download caches, are lent to it."""
+    """Whether the programs on your PATH, and their download caches, are shared with the sandbox."""
     cache_paths: tuple[HostPath, ...] = ()
-    """More caches to lend, such as a compiler's. What is written to them is thrown away."""
+    """More caches to share, such as a compiler's. Writes to them are discarded."""
 
     def _choose(self) -> Confiner:
         return choose(self.runner, unconfined=self.mode == "danger-full-access")
@@ -52,7 +52,9 @@ class LocalSandbox(Sandbox):
             checks.append(Check(name, failure is None, failure or passed, required=False))
         checks += await self._try_out(_examine)
         git = shutil.which("git")
-        checks.append(Check("git", bool(git), git or "not installed: checkouts come without history", required=False))
+        checks.append(
+            Check("git", bool(git), git or "not installed: checkouts are copied without history", required=False)
+        )
         return Health(tuple(checks))
 
     async def sweep(self) -> list[str]:
@@ -64,7 +66,7 @@ class LocalSandbox(Sandbox):
             _sweep()
             stack.push_async_callback(on_thread, _remove, folder := Claim("sandboxes"))
             try:
-                wanted = Wanted(self.toolchains, self.read_paths, self.cache_paths)
+                wanted = ShareSettings(self.toolchains, self.read_paths, self.cache_paths)
                 return LocalSite(folder, self._choose(), inventory, self, wanted)
             except OSError as error:
                 raise WorkspaceError(f"cannot lay out the sandbox in {folder.path}: {error}") from error
@@ -76,7 +78,7 @@ class LocalSandbox(Sandbox):
 async def _examine(session: SandboxSession) -> list[Check]:
     site = session.site
     assert isinstance(site, LocalSite)
-    return [*await examine(session), *site.lending.describe(site.view.unusable)]
+    return [*await examine(session), *site.share_plan.describe(site.view.unusable)]
 
 
 def _sweep() -> list[str]:

@@ -1,4 +1,4 @@
-"""Choose a runner by trying it: it must be seen to refuse what it should, and to allow the rest."""
+"""Choose a runner with a self-test: it must deny the forbidden operations and allow the others."""
 
 import os
 import socket
@@ -48,9 +48,10 @@ _one_at_a_time = threading.Lock()
 
 
 def confine(argv: Sequence[str], policy: SandboxPolicy) -> list[str]:
-    """A command line that runs `argv` under the policy, or `SandboxUnavailableError` with the cause and the fix.
+    """Return a command line that runs `argv` under the policy.
 
-    In `danger-full-access` mode it is `argv` itself.
+    Raises `SandboxUnavailableError`, with the cause and the fix, if confinement is unavailable. In `danger-full-access`
+    mode it returns `argv` unchanged.
     """
     if policy.mode == "danger-full-access":
         return list(argv)
@@ -94,7 +95,7 @@ def try_runner(runner: Confiner) -> str | None:
 
 
 def try_ahead() -> None:
-    """Start the likeliest runner's self-test on a thread, for a caller that has other things to do first."""
+    """Start the self-test of the preferred runner on a thread, while the caller does other work."""
     for name in native_runners()[:1]:
         threading.Thread(target=try_runner, args=(RUNNERS[name],)).start()
 
@@ -110,7 +111,7 @@ def _run(runner: Confiner, binds: list[Bind], *arguments: str) -> list[str]:
 
 
 def _self_test(runner: Confiner) -> None:
-    """An overlay is tried along with the rest, which spares most machines a second self-test."""
+    """Raise unless the runner confines. Overlays are tested too, which saves a second run on most machines."""
     with tempfile.TemporaryDirectory(prefix="augments-") as name, socket.create_server(("127.0.0.1", 0)) as listener:
         folder, port = Path(name).resolve(), str(listener.getsockname()[1])
         for child in ("workspace", "shown"):
@@ -132,7 +133,7 @@ def _overlay_key(runner: Confiner) -> tuple[object, ...]:
 
 
 def _with_overlay(runner: Confiner, binds: list[Bind], program: str, *arguments: str) -> list[str] | None:
-    """Run a program once an overlay has been used, and note whether that worked."""
+    """Run a program after writing to an overlay, and record whether the overlay worked."""
     if not runner.remaps:
         return None
     with suppress(StateError), tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
@@ -152,7 +153,7 @@ def _with_overlay(runner: Confiner, binds: list[Bind], program: str, *arguments:
 
 
 def can_overlay(runner: Confiner) -> bool:
-    """It takes Linux 5.11, and a state folder that is not itself on an overlay. Ubuntu also takes bubblewrap 0.11."""
+    """Overlays need Linux 5.11, a state folder that is not on an overlay, and on Ubuntu, bubblewrap 0.11."""
     if _overlay_key(runner) not in _overlays:
         _with_overlay(runner, [], "")
     return _overlays.get(_overlay_key(runner), False)

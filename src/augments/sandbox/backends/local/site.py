@@ -1,4 +1,4 @@
-"""Lay out one local sandbox on the host, and start its worker."""
+"""Create the folders and mounts of one local sandbox on the host, and start its worker."""
 
 import os
 from collections.abc import AsyncIterator
@@ -15,8 +15,8 @@ from augments.sandbox.backends.local.limits import local_defaults, plan_limits
 from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under, system_binds
 from augments.sandbox.backends.local.runners import Confiner
 from augments.sandbox.backends.local.self_test import can_overlay
-from augments.sandbox.backends.local.toolchains.lending import Lender
-from augments.sandbox.backends.local.toolchains.lent import Wanted
+from augments.sandbox.backends.local.toolchains.plan import ShareSettings
+from augments.sandbox.backends.local.toolchains.planner import SharePlanner
 from augments.sandbox.backends.local.toolchains.secrets import is_secret
 from augments.sandbox.backends.local.view import RESERVED, View
 from augments.sandbox.backends.local.worker_process import WorkerProcess
@@ -36,7 +36,7 @@ class LocalSite(Site):
         runner: Confiner,
         inventory: Inventory,
         sandbox: Sandbox,
-        wanted: Wanted,
+        wanted: ShareSettings,
     ) -> None:
         self._folder, self._runner, self._inventory = folder.path, runner, inventory
         self._cgroups = cgroups.create(folder.path, values := sandbox.limits.resolve(local_defaults()))
@@ -60,9 +60,11 @@ class LocalSite(Site):
         self.root = self._choose_root([*asked_for, *pythons])
         self._sources = {origin: path for path, origin in inventory.origins.items() if origin}
         self._sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
-        lender = Lender({source: self._inside(path) for source, path in self._sources.items()})
-        self.lending = lender.lend(wanted, pythons, dependencies.recorded_places(inventory.dependencies, self._sources))
-        self.view = View(self._folder, runner, self.lending, lender.home, self.root, offline=not sandbox.network)
+        planner = SharePlanner({source: self._inside(path) for source, path in self._sources.items()})
+        self.share_plan = planner.make_plan(
+            wanted, pythons, dependencies.recorded_places(inventory.dependencies, self._sources)
+        )
+        self.view = View(self._folder, runner, self.share_plan, planner.home, self.root, offline=not sandbox.network)
         self.files = self.view.files
         self._accounts = self._write_accounts(self.view.home) if runner.remaps else []
         self._overlays: list[Bind] = []
@@ -71,7 +73,7 @@ class LocalSite(Site):
         self._mounts = self._mount()
         self.notices += tuple(notice for mount in self._mounts.values() for notice in mount.notices)
         self.environment = BASE_ENVIRONMENT | self.view.environment | {"PATH": self._search_path(asked_for, pythons)}
-        if self._venvs:  # the project's own is first on the PATH, whichever the user has activated
+        if self._venvs:  # the project's venv is first on the PATH, whichever one the user has activated
             self.environment.pop("VIRTUAL_ENV", None)
 
     def memory_kills(self) -> int:
@@ -81,14 +83,14 @@ class LocalSite(Site):
         return self.view.disk_use()
 
     def _setting_for(self, program: str) -> str:
-        return self.lending.setting_for(program)
+        return self.share_plan.setting_for(program)
 
     def _interpreters(self) -> list[str]:
         own = [*interpreters.own_environment(), *interpreters.python_paths()]
         return list(dict.fromkeys([*own, *dependencies.interpreters(self._inventory.dependencies)]))
 
     def _source(self) -> str | None:
-        """The folder of the host that the workspace is."""
+        """Return the host folder that the workspace comes from."""
         mount = self._inventory.mounts.get(".")
         return os.path.realpath(mount.path) if mount else self._inventory.origins.get(".")
 
@@ -100,7 +102,7 @@ class LocalSite(Site):
         return name if (name := os.path.basename(source)).strip(".") else "workspace"
 
     def _choose_root(self, shown: list[str]) -> str:
-        """The copy sits at its source's own path, which build outputs and environments have written down."""
+        """Use the source's own path where possible, because build outputs and environments contain that path."""
         if not self._runner.remaps:
             return str(self._workspace)
         copied = [str(source) for source in self._inventory.dependencies.values()]
@@ -113,7 +115,7 @@ class LocalSite(Site):
         return root
 
     def _write_accounts(self, home: str) -> list[Bind]:
-        """Files of /etc that tell of this user alone, and of no other machine."""
+        """Write /etc/passwd, group and hosts, with no other user or machine in them."""
         user, group = os.geteuid(), os.getegid()
         name = "agent" if user else "root"
         files = {
@@ -129,20 +131,20 @@ class LocalSite(Site):
         return os.path.normpath(f"{self.root}/{path}")
 
     def _bring(self, path: str, source: Path, copy: dependencies.Copy) -> Path:
-        """Give the folder that takes changes to it.
+        """Copy or overlay a folder into the workspace, and return the folder that receives writes to it.
 
-        It is copied, since a mount point cannot be removed, and a folder under an overlay cannot be renamed.
+        A copy is preferred, since a mount point cannot be removed, and a folder under an overlay cannot be renamed.
         """
         large = copy.size > dependencies.MAX_COPIED and source.is_dir() and not copy.hides
         if not (large and source.stat().st_uid == os.geteuid() and can_overlay(self._runner)):
             copy.write(self._workspace / path)
             if copy.unreadable:
-                self.notices += (f"{path} came without {counted(len(copy.unreadable), 'path')} that you may not read",)
+                self.notices += (f"{path} was copied without {counted(len(copy.unreadable), 'unreadable path')}",)
             return self._workspace / path
         layers = self._folder / "layers" / str(len(self._overlays))
         self._overlays.append(Bind(str(source), self._inside(path), True, str(layers)))
         self.notices += (
-            f"{path} is over {dependencies.MAX_COPIED >> 30} GiB, so it is lent and not copied: commands can empty "
+            f"{path} is over {dependencies.MAX_COPIED >> 30} GiB, so it is mounted, not copied: commands can empty "
             "it, but can neither remove it nor rename the folders that it has now",
         )
         return layers / "upper"
@@ -156,19 +158,19 @@ class LocalSite(Site):
         moves = {old: new for old, new in places.items() if old != new}
         self._venvs: dict[Path, Path] = {}
         for path, source in inventory.dependencies.items():
-            hidden = partial(self._is_condas_secret, path) if (source / "conda-meta").is_dir() else None
+            hidden = partial(self._is_conda_secret, path) if (source / "conda-meta").is_dir() else None
             changes = self._bring(path, source, dependencies.Copy(source, hidden))
             if dependencies.is_venv(source):
                 dependencies.relocate(source, changes, moves)
                 self._venvs[source] = changes
 
-    def _is_condas_secret(self, top: str, path: str, is_dir: bool) -> bool:
+    def _is_conda_secret(self, top: str, path: str, is_dir: bool) -> bool:
         return bool(path) and (is_secret(path[1:]) or self._inventory.hidden.match(top + path, is_dir))
 
     def _bring_builds(self) -> None:
-        """A build folder has its own path written down, so one that would be elsewhere inside is left out.
+        """Copy build outputs. A build folder contains its own path, so it is skipped if that path differs inside.
 
-        So is what `outputs` names, which must be made anew to come out.
+        Paths that match `outputs` are skipped too, because they are returned only if the sandbox creates them.
         """
         outputs = Patterns(self._inventory.manifest.outputs)
 
@@ -194,7 +196,7 @@ class LocalSite(Site):
         inventory = self._inventory
         if inventory.mounts and not self._runner.remaps:
             raise SandboxUnavailableError(
-                f"the workspace entry {next(iter(inventory.mounts))!r} is a mount, which takes the bubblewrap or "
+                f"the workspace entry {next(iter(inventory.mounts))!r} is a mount, which needs the bubblewrap or "
                 f"namespaces runner, not {self._runner.name!r}; use local_dir to copy it in"
             )
         return {
@@ -203,9 +205,9 @@ class LocalSite(Site):
         }
 
     def _search_path(self, asked_for: list[str], pythons: list[str]) -> str:
-        """The project's own programs come first, and then the user's, in the order that their shell has.
+        """Return the PATH: the project's programs first, then the user's in the order of the host's PATH.
 
-        Where there is no project, commands serve the calling program, so its own environment goes before the user's.
+        Without a project, commands work for the calling program, so its virtual environment goes before the user's.
         """
         project = dependencies.programs(self._inventory.dependencies, self.root, self._inventory.manifest.workdir)
         if self._runner.name == "none":
@@ -218,14 +220,14 @@ class LocalSite(Site):
 
         own = [] if self._source() or interpreters.is_installed_as_tool() else interpreters.own_environment()
         return os.pathsep.join(
-            dict.fromkeys([*project, *folders([*asked_for, *own]), *self.lending.path, *folders(pythons), *system])
+            dict.fromkeys([*project, *folders([*asked_for, *own]), *self.share_plan.path, *folders(pythons), *system])
         )
 
     def _confinement(self, read_only: bool) -> Confinement:
         workspace, overlaid = self._workspace, [os.path.relpath(bind.target, self.root) for bind in self._overlays]
-        for path in (*self._mounts, *overlaid):  # setup commands could have led a mount point out of the sandbox
+        for path in (*self._mounts, *overlaid):  # setup commands could have redirected a mount point with a link
             if os.path.realpath(workspace / path) != os.path.normpath(workspace / path):
-                raise SandboxUnavailableError(f"{path} cannot be mounted: a link has taken the place of its folder")
+                raise SandboxUnavailableError(f"{path} cannot be mounted: its folder was replaced by a link")
         if self._launches:
             self.view.check_mount_points()
         self._launches += 1

@@ -1,4 +1,4 @@
-"""Turn what is lent into the mounts, links and variables of one sandbox."""
+"""Turn the plan of what to share into the mounts, links and variables of one sandbox."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -10,8 +10,8 @@ from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
 from augments.sandbox.backends.local.runners import Confiner
 from augments.sandbox.backends.local.self_test import can_overlay
-from augments.sandbox.backends.local.toolchains.following import names_in, upwards
-from augments.sandbox.backends.local.toolchains.lent import Lent, Location
+from augments.sandbox.backends.local.toolchains.links import names_in, upwards
+from augments.sandbox.backends.local.toolchains.plan import Location, SharePlan
 from augments.sandbox.backends.mounts import Bind
 
 RESERVED = ("/proc", "/dev", "/sandbox")
@@ -19,29 +19,31 @@ _HOME, _FILES, _WRITTEN = "/sandbox/home", "/sandbox/files", "/sandbox/written"
 
 
 class View:
-    """All that a sandbox sees but its workspace, which is at `root`. `folder` is the sandbox's own on the host.
+    """Everything that a sandbox sees except its workspace, which is at `root`. `folder` is its folder on the host.
 
-    Where it can be, the private home is at the path of the user's, so that each tool finds its files in their usual
-    place. Elsewhere, links in the private home lead to them.
+    If possible, the private home is mounted at the path of the user's home, so that each tool finds its files in their
+    usual place. Otherwise, links in the private home point to those files.
     """
 
-    def __init__(self, folder: Path, runner: Confiner, lent: Lent, host_home: str, root: str, offline: bool) -> None:
-        self._folder, self._runner, self._lent, self._root = folder, runner, lent, root
+    def __init__(
+        self, folder: Path, runner: Confiner, plan: SharePlan, host_home: str, root: str, offline: bool
+    ) -> None:
+        self._folder, self._runner, self._plan, self._root = folder, runner, plan, root
         self._binds = {bind.target: bind for bind in system_binds()}
-        self._binds |= {path: Bind(path, path) for path in lent.shown if not self._in_workspace(path)}
+        self._binds |= {path: Bind(path, path) for path in plan.shown if not self._in_workspace(path)}
         self._private: set[str] = set()
         self._numbers = count()
         self.links: dict[str, str] = {}
         self._in_place = runner.remaps and self._is_free(host_home)
         self.home = self._make_private("home", host_home if self._in_place else _HOME)
         self.files, temporary = self._make_private("files", _FILES), self._make_private("tmp", "/tmp")
-        self.environment = {"HOME": self.home, "TMPDIR": temporary, **lent.variables}
-        self.environment |= {name: self._locate(value) for name, value in lent.environment.items()}
+        self.environment = {"HOME": self.home, "TMPDIR": temporary, **plan.variables}
+        self.environment |= {name: self._locate(value) for name, value in plan.environment.items()}
         if self._in_place:
             self._make_places()
-        self.unusable = [cache for cache in lent.caches if not self._add_cache(cache, offline)]
-        """The caches that start empty, for want of an overlay."""
-        self._cover_secrets()
+        self.unusable = [cache for cache in plan.caches if not self._add_cache(cache, offline)]
+        """The caches that start empty, because no overlay is available."""
+        self._mask_secrets()
         if any(bind.layers for bind in self._binds.values()):
             (folder / "written").mkdir(exist_ok=True)
             self._binds[_WRITTEN] = Bind(str(folder / "written"), _WRITTEN)
@@ -53,36 +55,40 @@ class View:
         return list(self._binds.values())
 
     def disk_use(self) -> tuple[list[str], list[str]]:
-        """The folders in which to look for what commands wrote, and those within them that are the host's.
+        """Return the folders that count towards the disk limit, and the host's folders within them, which do not.
 
-        What goes to a cache is found in its upper layer, so that no search has to go through the whole cache.
+        Writes to a cache are measured in its overlay's upper layer, which avoids scanning the whole cache.
         """
         own = {*self._private, *(self._binds.keys() & {_WRITTEN})}
         return sorted(own), sorted(self._binds.keys() - own)
 
     def shows(self, path: str) -> bool:
-        """Whether the sandbox has the host's own file at this path, which has no links in it."""
-        return (holder := self._holder(path)) is not None and holder.target not in self._private
+        """True if the sandbox sees the host's own file at this path. The path must have its links resolved."""
+        return (holder := self._bind_containing(path)) is not None and holder.target not in self._private
 
     def check_mount_points(self) -> None:
-        """Commands that have run could lead a mount point in a private folder out of the sandbox."""
+        """Raise if an earlier command has replaced a mount point with a link, which could lead out of the sandbox."""
         for target in (*self._binds, self._root) if self._runner.remaps else ():
-            point = self._on_host(target, self._holder(os.path.dirname(target)))
+            point = self._on_host(target, self._bind_containing(os.path.dirname(target)))
             if point and os.path.realpath(point) != point:
-                raise SandboxUnavailableError(f"{target} cannot be mounted: a link has taken the place of its folder")
+                raise SandboxUnavailableError(f"{target} cannot be mounted: its folder was replaced by a link")
 
     def _in_workspace(self, path: str) -> bool:
         return self._runner.remaps and is_under(path, self._root)
 
-    def _holder(self, path: str) -> Bind | None:
+    def _bind_containing(self, path: str) -> Bind | None:
         return next((self._binds[above] for above in upwards(path) if above in self._binds), None)
 
     def _on_host(self, path: str, holder: Bind | None) -> str | None:
-        """Where a path in one of the private folders really is."""
+        """Return the host path of a path in one of the private folders."""
         return holder.source + path.removeprefix(holder.target) if holder and holder.target in self._private else None
 
     def _is_free(self, folder: str) -> bool:
-        taken = self._holder(folder) or self._in_workspace(folder) or any(is_under(folder, path) for path in RESERVED)
+        taken = (
+            self._bind_containing(folder)
+            or self._in_workspace(folder)
+            or any(is_under(folder, path) for path in RESERVED)
+        )
         return not taken and not any(is_under(path, folder) for path in ("/tmp", "/usr", "/etc"))
 
     def _make_private(self, name: str, target: str) -> str:
@@ -93,12 +99,12 @@ class View:
         return target
 
     def _make_places(self) -> None:
-        """A tool must be able to write in its own folder, also if that is not in the home."""
-        self.environment |= self._lent.places
-        for index, place in enumerate(sorted(map(os.path.realpath, self._lent.places.values()))):
+        """Give each tool a private, writable folder, even if that folder is outside the home."""
+        self.environment |= self._plan.places
+        for index, place in enumerate(sorted(map(os.path.realpath, self._plan.places.values()))):
             needed = any(is_under(path, place) for path in (*SYSTEM_PATH.split(":"), "/etc", "/tmp", *RESERVED))
-            asked_for = any(above in self._lent.shown for above in upwards(place))
-            holder = self._holder(place)
+            asked_for = any(above in self._plan.shown for above in upwards(place))
+            holder = self._bind_containing(place)
             has_room = holder is None or (holder.target not in self._private and os.path.isdir(place))
             if has_room and not (needed or asked_for or self._in_workspace(place) or place.startswith(RESERVED)):
                 self._make_private(f"place-{index}", place)
@@ -114,57 +120,59 @@ class View:
         if os.stat(cache).st_uid == os.geteuid() and can_overlay(self._runner):
             layers = str(self._folder / "written" / str(next(self._numbers)))
             self._binds[cache] = Bind(cache, cache, True, layers, optional=True)
-        elif offline and cache in self._lent.read_only_caches:  # with a network, it would keep downloads out
+        elif offline and cache in self._plan.read_only_caches:  # with a network, read-only would block downloads
             self._binds[cache] = Bind(cache, cache)
         return cache in self._binds
 
-    def _cover_secrets(self) -> None:
-        secrets = {path: text for path, text in self._lent.covered.items() if self.shows(path)}
+    def _mask_secrets(self) -> None:
+        secrets = {path: text for path, text in self._plan.masked.items() if self.shows(path)}
         if not self._runner.remaps:
-            parts = (part for bind in self._binds.values() for part in _around(bind, secrets))
+            parts = (part for bind in self._binds.values() for part in _without_secrets(bind, secrets))
             self._binds = {bind.target: bind for bind in parts}
             return
         for path, text in sorted(secrets.items()):
             if secrets.keys().isdisjoint(upwards(os.path.dirname(path))):
-                holder = self._holder(path)
+                holder = self._bind_containing(path)
                 writable = bool(holder and holder.writable)
-                self._binds[path] = Bind(self._stand_in(text, "written" if writable else "etc"), path, writable)
+                self._binds[path] = Bind(self._replacement(text, "written" if writable else "etc"), path, writable)
 
-    def _stand_in(self, text: str | None, folder: str = "etc") -> str:
-        """A new file, or for None a folder."""
+    def _replacement(self, text: str | None, folder: str = "etc") -> str:
+        """Create a file with this text, or an empty folder if the text is None."""
         (self._folder / folder).mkdir(exist_ok=True)
         path = self._folder / folder / f"stand-in-{next(self._numbers)}"
         path.mkdir() if text is None else path.write_text(text, "utf-8")
         return str(path)
 
     def _write_settings(self) -> None:
-        texts = {self._locate(file): text for file, text in self._lent.settings.items()}
-        for file, key, value in self._lent.additions:
+        texts = {self._locate(file): text for file, text in self._plan.settings.items()}
+        for file, key, value in self._plan.additions:
             texts[self._locate(file)] = texts.get(self._locate(file), "") + f"{key}={self._locate(value)}\n"
         for given, text in texts.items():
             folder, name = os.path.split(given)
             path = os.path.join(os.path.realpath(folder), name) if self._in_place else given
             if self._in_workspace(path):
                 continue
-            if real := self._on_host(path, holder := self._holder(path)):
+            if real := self._on_host(path, holder := self._bind_containing(path)):
                 os.makedirs(os.path.dirname(real), exist_ok=True)
                 Path(real).write_text(text, "utf-8", "surrogateescape")
             elif holder is None and self._runner.remaps:
-                self._binds[path] = Bind(self._stand_in(text), path)
+                self._binds[path] = Bind(self._replacement(text), path)
 
     def _make_links(self) -> None:
-        """Programs that name the workspace or the home by their fixed paths find them through links too."""
-        links = self._lent.links | {"/workspace": self._root, _HOME: self.home} if self._runner.remaps else {}
+        """Create the links. `/workspace` and `/sandbox/home` are included, for programs that use these fixed paths."""
+        links = self._plan.links | {"/workspace": self._root, _HOME: self.home} if self._runner.remaps else {}
         if not self._in_place:
             granted = {above for target in self._binds for above in upwards(target)}
-            usual = ((path, to) for path, to in self._lent.usual.items() if path.startswith("~/"))
-            lent = ((path, to) for path, to in usual if (end := os.path.realpath(to)) in granted or self.shows(end))
-            links |= {self.home + path[1:]: to for path, to in lent}
+            usual = ((path, to) for path, to in self._plan.usual.items() if path.startswith("~/"))
+            available = (
+                (path, to) for path, to in usual if (end := os.path.realpath(to)) in granted or self.shows(end)
+            )
+            links |= {self.home + path[1:]: to for path, to in available}
         needed = {above for target in (*self._binds, self._root) for above in upwards(target)}
         for path, target in links.items():
             if path in needed or self._in_workspace(path) or not links.keys().isdisjoint([*upwards(path)][1:]):
                 continue
-            if real := self._on_host(path, holder := self._holder(path)):
+            if real := self._on_host(path, holder := self._bind_containing(path)):
                 with suppress(FileExistsError):
                     os.makedirs(os.path.dirname(real), exist_ok=True)
                     os.symlink(target, real)
@@ -172,11 +180,11 @@ class View:
                 self.links[path] = target
 
 
-def _around(bind: Bind, secrets: Collection[str]) -> Iterator[Bind]:
-    """A bind without the secrets in it, for a runner that can grant a path but not cover one."""
+def _without_secrets(bind: Bind, secrets: Collection[str]) -> Iterator[Bind]:
+    """Split a bind into parts that exclude the secrets, for a runner that can allow paths but not mask them."""
     if not any(is_under(secret, bind.source) for secret in secrets):
         yield bind
     elif bind.source not in secrets:
         for name in names_in(bind.source):
             if not os.path.islink(path := f"{bind.source}/{name}"):
-                yield from _around(Bind(path, f"{bind.target}/{name}"), secrets)
+                yield from _without_secrets(Bind(path, f"{bind.target}/{name}"), secrets)

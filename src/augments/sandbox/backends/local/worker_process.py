@@ -16,13 +16,13 @@ from augments.sandbox.backends.local import cgroups
 from augments.sandbox.session.bootstrap import WorkerConnection
 from augments.sandbox.session.process import Capture
 
-_GOODBYE = 5.0
+_EXIT_TIMEOUT = 5.0
 """Seconds that a worker gets to end what it started, once its stdin has closed."""
 _STARTING: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
 
 
 class WorkerProcess:
-    """asyncio's own subprocesses are started on the event loop, and each takes a thread."""
+    """Uses `Popen`, because asyncio starts a subprocess on the event loop and needs a thread for each one."""
 
     def __init__(self, memory_cgroup: Path | None) -> None:
         self._memory_cgroup = memory_cgroup
@@ -34,7 +34,7 @@ class WorkerProcess:
         self._stopping: asyncio.Task[None] | None = None
 
     async def start(self, argv: Callable[[], list[str]]) -> WorkerConnection:
-        """A few start at a time, each until it first speaks: hundreds at once would starve all that runs."""
+        """Only a few workers start at a time, each until its first output. Hundreds would starve the running ones."""
         loop = asyncio.get_running_loop()
         turns = _STARTING.setdefault(id(loop), asyncio.Semaphore(2 * (os.cpu_count() or 1)))
         await turns.acquire()
@@ -43,7 +43,7 @@ class WorkerProcess:
         return await despite_cancellation(self._connect())
 
     def _spawn(self, argv: list[str]) -> None:
-        # A session of its own keeps the terminal's Ctrl-C away, so that the changes can still be taken out.
+        # In a new session, the terminal's Ctrl-C does not reach the worker, so its changes can still be collected.
         self._process = Popen(argv, 0, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd="/", env={}, start_new_session=True)
 
     async def _connect(self) -> WorkerConnection:
@@ -55,7 +55,7 @@ class WorkerProcess:
         self._pipes.append(
             (await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), process.stdout))[0]
         )
-        return WorkerConnection(reader, self._writer, self._autopsy, same_python=True)
+        return WorkerConnection(reader, self._writer, self._explain_exit, same_python=True)
 
     async def stop(self) -> None:
         self._starting.close()
@@ -67,7 +67,7 @@ class WorkerProcess:
         if self._writer and not self._writer.is_closing():
             self._writer.transport.abort()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._stderr.closed.wait(), _GOODBYE if len(self._pipes) == 2 else 0)
+            await asyncio.wait_for(self._stderr.closed.wait(), _EXIT_TIMEOUT if len(self._pipes) == 2 else 0)
         for waited in count():
             if process.poll() is not None or waited > 2000:
                 break
@@ -77,11 +77,11 @@ class WorkerProcess:
             await asyncio.sleep(0.002)
         for pipe in self._pipes:
             pipe.close()
-        await asyncio.sleep(0)  # a transport closes its file on the next step
+        await asyncio.sleep(0)  # a transport closes its file in the next iteration of the event loop
         for file in filter(None, (process.stdin, process.stdout, process.stderr)):
             file.close()
 
-    async def _autopsy(self) -> str:
+    async def _explain_exit(self) -> str:
         await self.stop()
         assert self._process
         if cgroups.memory_kills(self._memory_cgroup):
@@ -91,12 +91,12 @@ class WorkerProcess:
 
 
 class _Stdout(asyncio.StreamReader):
-    def __init__(self, heard: Callable[[], None]) -> None:
+    def __init__(self, on_data: Callable[[], None]) -> None:
         super().__init__(limit=1 << 20)
-        self._heard = heard
+        self._on_data = on_data
 
     def feed_data(self, data: Any) -> None:
-        self._heard()
+        self._on_data()
         super().feed_data(data)
 
 

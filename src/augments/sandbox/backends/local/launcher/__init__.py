@@ -1,5 +1,5 @@
-"""The program that confines itself and then becomes the command. Standard library only.
+"""The program that confines itself and then execs the command. Standard library only.
 
-It takes bubblewrap's own options for the file system, so one list of them serves every Linux runner.
-It adds `--layers SOURCE FOLDER TARGET` for an overlay, and `--try-layers` for one that may start empty instead.
+It accepts bubblewrap's file system options, so one list of options works for every Linux runner. It adds `--layers
+SOURCE FOLDER TARGET` for an overlay, and `--try-layers` for an overlay that falls back to an empty folder.
 """

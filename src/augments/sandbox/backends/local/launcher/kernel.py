@@ -7,7 +7,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 24, 38
 
-# Calls from 424 on have one number everywhere.
+# System calls from 424 up have the same number on every architecture.
 _NUMBERS = {"x86_64": {"pivot_root": 155}, "aarch64": {"pivot_root": 41}}
 _COMMON = {
     "mount_setattr": 442,
@@ -33,12 +33,12 @@ def words(*values: int, size: int = 8) -> bytes:
 
 
 def drop_privileges() -> None:
-    """Give up every capability for good, so that not even root gets one back from exec."""
+    """Drop all capabilities permanently, so that not even root regains one through exec."""
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     for capability in range(64):
         try:
             call("prctl", PR_CAPBSET_DROP, capability, 0, 0, 0)
-        except OSError:  # past the last one, or not ours to drop; no_new_privs covers that
+        except OSError:  # no such capability, or no permission to drop it; no_new_privs covers that case
             break
     version_3 = 0x20080522
     call("capset", words(version_3, 0, size=4), bytes(24))

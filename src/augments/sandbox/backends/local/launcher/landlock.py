@@ -1,4 +1,4 @@
-"""Confine file access by path, where there are no namespaces to hide it in."""
+"""Restrict file access by path, for machines that have no namespaces."""
 
 import os
 

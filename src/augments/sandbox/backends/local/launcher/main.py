@@ -28,7 +28,7 @@ def _parse(words: list[str]) -> tuple[list[list[str]], list[str]]:
 def _limit(options: list[list[str]]) -> None:
     for name, *values in options:
         if name == "--cgroup":
-            # In version 1, moving this one thread spares a wait of some 10 ms for a lock on all processes.
+            # In cgroup v1, moving only this thread avoids a wait of about 10 ms for a global lock.
             members = "tasks" if os.path.exists(f"{values[0]}/tasks") else "cgroup.procs"
             with open(f"{values[0]}/{members}", "wb") as file:
                 file.write(b"0")
@@ -37,7 +37,7 @@ def _limit(options: list[list[str]]) -> None:
 
 
 def _confine(runner: str, options: list[list[str]], command: list[str]) -> list[str]:
-    """Confine this process, or give the command line that will."""
+    """Confine this process and return `command`, or return a bubblewrap command line that confines it."""
     from . import kernel, seccomp
 
     abi = int(runner.partition(":")[2]) if runner.startswith("landlock:") else None

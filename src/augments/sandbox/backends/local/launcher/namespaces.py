@@ -1,4 +1,4 @@
-"""What bubblewrap does, for machines without it: new namespaces, and a root made of chosen mounts."""
+"""A replacement for bubblewrap: it creates new namespaces, and builds a root from the chosen mounts."""
 
 import _socket
 import fcntl
@@ -26,18 +26,18 @@ def _restrict(path: str, flags: int, recursive: bool = True) -> None:
 
 
 def before_bubblewrap(options: list[list[str]]) -> list[list[str]]:
-    """Do what bubblewrap does not, and give the options that are left for it."""
+    """Do the setup that bubblewrap cannot do, and return the options to pass to it."""
     if os.geteuid() != 0 and _only_bubblewrap_may_mount():
         return [_for_bubblewrap(option) for option in options]
     _unshare(0)
-    if os.geteuid() == 0:  # root owns /dev/null and its kin, and could change their modes through bubblewrap's binds
+    if os.geteuid() == 0:  # root owns the devices, and could change their modes through bubblewrap's binds
         kernel.call("mount", "/dev", "/dev", None, _BIND | _REC, None)
         _restrict("/dev", _RDONLY, recursive=False)
     return [_with_overlay_mounted(option) for option in options]
 
 
 def _only_bubblewrap_may_mount() -> bool:
-    """As on Ubuntu 24.04."""
+    """True if AppArmor restricts unprivileged user namespaces, as on Ubuntu 24.04."""
     try:
         with open("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "rb") as setting:
             return setting.read(1) == b"1"
@@ -46,10 +46,10 @@ def _only_bubblewrap_may_mount() -> bool:
 
 
 def _layers(folder: str) -> tuple[str, str, str]:
-    """The upper folder, a work folder and a mount point. A volatile overlay's work folder serves only once.
+    """Create an overlay's upper folder, work folder and mount point. A volatile work folder cannot be reused.
 
-    The sandbox may see the folder that holds `folder`, and no secret is covered at the mount point. So that
-    lies outside.
+    Secrets are not masked at the mount point, and the sandbox may see the parent of `folder`. So the mount point is
+    outside that parent.
     """
     upper, work, merged = f"{folder}/upper", f"{folder}/work-{os.urandom(4).hex()}", ".".join(os.path.split(folder))
     for path in (upper, work, merged):
@@ -58,14 +58,14 @@ def _layers(folder: str) -> tuple[str, str, str]:
 
 
 def _for_bubblewrap(option: list[str]) -> list[str]:
-    """It has overlays from version 0.11."""
+    """Translate an overlay option for bubblewrap, which supports overlays from version 0.11."""
     if not option[0].endswith("-layers"):
         return option
     return ["--overlay-src", option[1], "--overlay", *_layers(option[2])[:2], option[3]]
 
 
 def _with_overlay_mounted(option: list[str]) -> list[str]:
-    """Unless it is volatile, taking an overlay down waits until all of its disk is synced."""
+    """Mount an overlay and return a bind option for it. It is volatile, or unmounting would sync the whole disk."""
     if not option[0].endswith("-layers"):
         return option
     upper, work, merged = _layers(option[2])
@@ -80,7 +80,7 @@ def _with_overlay_mounted(option: list[str]) -> list[str]:
 
 
 def enter(options: list[list[str]]) -> None:
-    """Returns in a child process, inside. The caller stays outside, and exits as that child does."""
+    """Return in a child process, inside the namespaces. The parent stays outside and exits with the child's code."""
     flags = {option[0] for option in options}
     if "--die-with-parent" in flags:
         kernel.call("prctl", kernel.PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)

@@ -1,4 +1,4 @@
-"""A filter for the system calls that reach past namespaces and Landlock."""
+"""A seccomp filter for the system calls that could bypass namespaces and Landlock."""
 
 import ctypes
 import errno
@@ -91,11 +91,11 @@ def build(pinned: bool, landlock_abi: int | None) -> Filter:
     rules.deny("add_key", "request_key", "keyctl", "bpf", "perf_event_open", "userfaultfd", "syslog")
     # A filter cannot read their arguments. With ENOSYS, programs fall back on older calls.
     rules.deny("clone3", "io_uring_setup", error=errno.ENOSYS)
-    for name in ("clone", "unshare"):  # a new user namespace would hand capabilities back
+    for name in ("clone", "unshare"):  # a new user namespace would grant capabilities again
         rules.deny_if(name, 0, _CLONE_NEWUSER, mask=_CLONE_NEWUSER)
-    for request in (_TIOCSTI, _TIOCLINUX):  # typing into the user's terminal
+    for request in (_TIOCSTI, _TIOCLINUX):  # these inject input into the user's terminal
         rules.deny_if("ioctl", 1, request)
-    rules.deny_if("socket", 0, _AF_VSOCK)  # no network namespace covers it
+    rules.deny_if("socket", 0, _AF_VSOCK)  # network namespaces do not isolate vsock
     if pinned:
         rules.deny("sched_setaffinity")
     if landlock_abi is not None:

@@ -1,1 +1,1 @@
-"""Lend the user's toolchains to a local sandbox. `table` has the facts, and `lending` the mechanism."""
+"""Share the user's toolchains with a local sandbox. `table` describes each tool, and `planner` applies it."""

@@ -1,4 +1,4 @@
-"""Find the credentials in what is lent, and make what stands in for them."""
+"""Find the credential files in shared folders, and make safe replacements for them."""
 
 import os
 import re
@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from augments.core.text import decode
-from augments.sandbox.backends.local.toolchains.following import names_in
+from augments.sandbox.backends.local.toolchains.links import names_in
 from augments.sandbox.backends.local.toolchains.settings import Filter
-from augments.sandbox.backends.local.toolchains.table import SECRET_NAMES, SETTINGS_FOLDERS, STAND_INS, TOOLCHAINS
+from augments.sandbox.backends.local.toolchains.table import REPLACEMENTS, SECRET_NAMES, SETTINGS_FOLDERS, TOOLCHAINS
 from augments.sandbox.workspace.builds import is_program
 from augments.sandbox.workspace.gitdir import small_file
 
@@ -18,13 +18,13 @@ _PATHS = [path for row in TOOLCHAINS for path in row.secrets.split()]
 
 
 def is_secret(path: str) -> bool:
-    """`path` is from the top of an installation or a cache."""
+    """`path` is relative to the top of an installation or a cache."""
     folder, _, name = path.rpartition("/")
     return path in _PATHS or (folder in SETTINGS_FOLDERS and bool(_NAME.fullmatch(name)))
 
 
 def secrets_in(top: str) -> Iterator[tuple[str, str | None]]:
-    """Each secret of an installation or a cache, with the text that stands in for it, or None for a folder."""
+    """Yield each secret of an installation or a cache, with its replacement text, or None for a folder."""
     names = set(names_in(top))
     folders = (folder for folder in SETTINGS_FOLDERS if folder.partition("/")[0] in names)
     listed = [*names, *(f"{folder}/{name}" for folder in folders for name in names_in(f"{top}/{folder}"))]
@@ -32,11 +32,11 @@ def secrets_in(top: str) -> Iterator[tuple[str, str | None]]:
         if os.path.isdir(file := f"{top}/{path}"):
             yield os.path.realpath(file), None
         elif os.path.isfile(file) and not is_program(file):
-            yield os.path.realpath(file), stand_in(file)
+            yield os.path.realpath(file), replacement(file)
 
 
-def stand_in(path: str) -> str:
-    keep, blank = STAND_INS.get(os.path.basename(path), (None, ""))
+def replacement(path: str) -> str:
+    keep, blank = REPLACEMENTS.get(os.path.basename(path), (None, ""))
     return (keep and filtered(path, keep)) or blank
 
 

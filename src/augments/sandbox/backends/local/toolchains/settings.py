@@ -1,6 +1,6 @@
 """Rewrite a tool's settings without its credentials. Only keys that are known to be harmless are kept.
 
-Each filter takes a file's text and gives the new one, which is empty if nothing is left. It may raise for a file
+Each filter takes a file's text and returns the new text, which is empty if nothing is left. It may raise for a file
 that it cannot parse.
 """
 
@@ -15,7 +15,7 @@ Filter = Callable[[str], str]
 
 
 def public(text: str) -> str:
-    """Without the credentials in its URLs, of which conda has some in the path."""
+    """Remove the credentials from the URLs in a text, including the tokens that conda puts in a URL's path."""
     urls = re.compile(r"[\w+]+://(?:[^/\s]*@)?[^\s,|]*")
     return urls.sub(lambda url: re.sub(r"/t/[\w-]+(?=/)", "", without_credentials(url[0])), text)
 
@@ -27,7 +27,7 @@ def lines(keys: str) -> Filter:
 
 
 def ini(keys: str) -> Filter:
-    """An index in a folder of the host would not be there, so it is left out."""
+    """For INI files. `file:` indexes are dropped, because those host folders are not in the sandbox."""
 
     def rewrite(text: str) -> str:
         from configparser import RawConfigParser
@@ -94,7 +94,7 @@ _MAVEN = re.compile(
 
 
 def maven(text: str) -> str:
-    """Its mirrors and repositories. Their ids are kept too, since the local repository notes where a file is from."""
+    """Keep Maven's mirrors and repositories, with their ids: the local repository records each file's origin by id."""
     from html import escape
     from xml.etree.ElementTree import Element, fromstring
 

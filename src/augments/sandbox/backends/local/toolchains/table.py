@@ -1,4 +1,4 @@
-"""What is known of each toolchain. A new tool is a row, and a field with spaces in it is a list."""
+"""The table of known toolchains. To add a tool, add a row. A string field is a list, separated by spaces."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ class Client(NamedTuple):
     """A package client, and how to ask it for its indexes. It is asked in a sandbox."""
 
     program: str
-    marks: str
-    """A project with one of these files uses it. They are brought along, since they may name an index."""
+    markers: str
+    """A project that has one of these files uses this client. They are copied in, since they may name an index."""
     probe: str
-    """A shell line. The hosts that it connects to count, and so do the URLs that it prints on stdout."""
+    """A shell command. The hosts that it connects to, and the URLs that it prints on stdout, count as indexes."""
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,21 @@ class Toolchain:
     places: Mapping[str, str] = field(default_factory=dict)
     """Variables that say where it keeps its files, with their defaults. Inside, each is a private folder."""
     installs: str = ""
-    """Shown read-only. A path that ends in `/*` holds installations, which are searched for secrets."""
-    marks: str = ""
-    """Globs that tell an installation of it, wherever the PATH leads to one. Each starts with a plain name."""
+    """Mounted read-only. A path that ends in `/*` holds installations, which are searched for secrets."""
+    markers: str = ""
+    """Globs that identify an installation found through the PATH. The first part of each has no wildcard."""
     parts: str = ""
     """What such an installation needs besides the usual `bin`, `lib` and so on."""
     caches: str = ""
     """Downloads. Writes go to an overlay, and without one the cache starts empty."""
     read_only_caches: str = ""
-    """The same, for those that can also be used read-only."""
+    """Like `caches`, but these are also usable when mounted read-only."""
     searched: str = ""
-    """Folders within all those that are searched for secrets too."""
+    """Subfolders of the paths above that are also searched for secrets."""
     secrets: str = ""
     """What may hold credentials within an installation or a cache, besides `SECRET_NAMES`."""
     settings: Mapping[str, Filter] = field(default_factory=dict)
-    """Files that are written anew inside, from what the filter keeps."""
+    """Settings files that are rewritten in the sandbox, with only what the filter keeps."""
     version_files: str = ""
     """Files that choose a version for the folders below them."""
     version_filter: Filter = str
@@ -48,9 +48,9 @@ class Toolchain:
     environment: Mapping[str, str] = field(default_factory=dict)
     """Set inside. A value may be a path."""
     additions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """For a file of settings, a key to add to it inside, and the path that is its value."""
+    """Maps a settings file to a key and a path, which are added to it in the sandbox."""
     is_checkout: bool = False
-    """Whether an installation may be a git repository, which otherwise marks someone's project."""
+    """Whether an installation may be a git repository. Otherwise a repository is treated as a user's project."""
     clients: tuple[Client, ...] = ()
 
 
@@ -58,7 +58,7 @@ SECRET_NAMES = (
     r"\.?(credentials(\.\w+)?|npmrc|yarnrc(\.yml)?|condarc|mambarc|netrc|pypirc|gemrc|git-credentials|env(\..*)?)"
     r"|settings(-security)?\.xml|gradle\.properties|pip\.conf|uv(-receipt)?\.toml|auth\.(json|toml)|.*\.(password|key|token)"
 )
-"""Files that hold credentials. One is covered in these folders of an installation or a cache:"""
+"""Names of files that hold credentials. They are masked in the `SETTINGS_FOLDERS` of an installation or a cache."""
 SETTINGS_FOLDERS = ("", "etc", "conf", "conf/management", "management", "lib/node_modules/npm")
 
 _NPMRC = lines(r"(@[\w.-]+:)?registry|node-linker|shamefully-hoist|legacy-peer-deps|ignore-scripts|save-exact")
@@ -68,13 +68,13 @@ _CARGO = toml(r"source|registries\.[^.]+\.(index|protocol)|registry\.default|ali
 _MISE = toml(r"tools|alias|settings\.idiomatic_version\w+")
 _CONDA = yaml(r"(default_|custom_)?channels|channel_(alias|priority)")
 
-STAND_INS: Mapping[str, tuple[Filter, str]] = {
+REPLACEMENTS: Mapping[str, tuple[Filter, str]] = {
     "settings.xml": (maven, "<settings/>\n"),
     "npmrc": (_NPMRC, ""),
     "pip.conf": (_PIP, ""),
     ".condarc": (_CONDA, ""),
 }
-"""What covers a secret of this name: what the filter keeps of it, or else this text. Others are covered by nothing."""
+"""For each secret file's name: a filter, and the text to use if it keeps nothing. Other secrets become empty."""
 
 _GRADLE_PROBE = """mkdir /tmp/gradle; cp -r gradlew gradle /tmp/gradle; cd /tmp/gradle; touch settings.gradle
 cat >build.gradle <<END
@@ -105,7 +105,7 @@ TOOLCHAINS = (
         "Rust",
         places={"RUSTUP_HOME": "~/.rustup", "CARGO_HOME": "~/.cargo"},
         installs="$RUSTUP_HOME/toolchains $RUSTUP_HOME/settings.toml $CARGO_HOME/bin",
-        marks="lib/rustlib",
+        markers="lib/rustlib",
         read_only_caches="$CARGO_HOME/registry $CARGO_HOME/git",
         searched="$CARGO_HOME/git/db/*",
         secrets="FETCH_HEAD",
@@ -118,7 +118,7 @@ TOOLCHAINS = (
         "Go",
         places={"GOPATH": "~/go", "GOMODCACHE": "$GOPATH/pkg/mod"},
         installs="$GOPATH/bin",
-        marks="pkg/tool/*/compile",
+        markers="pkg/tool/*/compile",
         parts="VERSION go.env api misc pkg src",
         read_only_caches="$GOMODCACHE $GOPATH/pkg/sumdb",
         secrets="cache/vcs",
@@ -130,7 +130,7 @@ TOOLCHAINS = (
         "Java",
         places={"SDKMAN_DIR": "~/.sdkman"},
         installs="$SDKMAN_DIR/candidates/*/* ~/.jdks/* ~/.jenv/bin ~/.jenv/libexec ~/.jenv/versions ~/.jenv/version",
-        marks="lib/jvm.cfg jre/lib/rt.jar",
+        markers="lib/jvm.cfg jre/lib/rt.jar",
         parts="conf jmods jre release",
         version_files=".java-version",
         variables="JAVA_HOME",
@@ -138,7 +138,7 @@ TOOLCHAINS = (
     Toolchain(
         "Maven",
         installs="~/.m2/toolchains.xml",
-        marks="boot/plexus-classworlds*",
+        markers="boot/plexus-classworlds*",
         parts="boot conf",
         read_only_caches="~/.m2/repository ~/.m2/wrapper",
         searched="~/.m2/wrapper/dists/*/* ~/.m2/wrapper/dists/*/*/*",
@@ -152,7 +152,7 @@ TOOLCHAINS = (
         "Gradle",
         places={"GRADLE_USER_HOME": "~/.gradle"},
         installs="$GRADLE_USER_HOME/jdks/*",
-        marks="lib/gradle-launcher*",
+        markers="lib/gradle-launcher*",
         caches="$GRADLE_USER_HOME/caches/modules-2 $GRADLE_USER_HOME/wrapper",
         searched="$GRADLE_USER_HOME/wrapper/dists/*/*/*",
         secrets="init.d",
@@ -162,7 +162,7 @@ TOOLCHAINS = (
         "Python",
         places={"PIP_CACHE_DIR": "$XDG_CACHE_HOME/pip"},
         installs="~/.local/lib/python3*/site-packages",
-        marks="lib/python[23]*/os.py pyvenv.cfg",
+        markers="lib/python[23]*/os.py pyvenv.cfg",
         parts="pyvenv.cfg",
         caches="$PIP_CACHE_DIR $XDG_CACHE_HOME/pypoetry/artifacts $XDG_CACHE_HOME/pypoetry/cache",
         settings=dict.fromkeys(["/etc/pip.conf", "~/.pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf"], _PIP),
@@ -180,7 +180,7 @@ TOOLCHAINS = (
         "uv",
         places={"UV_CACHE_DIR": "$XDG_CACHE_HOME/uv", "UV_PYTHON_INSTALL_DIR": "$XDG_DATA_HOME/uv/python"},
         installs="$UV_PYTHON_INSTALL_DIR/* $XDG_DATA_HOME/uv/tools/*",
-        caches="$UV_CACHE_DIR $XDG_DATA_HOME/uv/tools",  # uvx takes a lock among the tools
+        caches="$UV_CACHE_DIR $XDG_DATA_HOME/uv/tools",  # uvx writes a lock file in the tools folder
         settings=dict.fromkeys(["/etc/uv/uv.toml", "$XDG_CONFIG_HOME/uv/uv.toml"], _UV),
         variables="UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY UV_PYTHON",
         environment={"UV_LINK_MODE": "copy"},
@@ -204,7 +204,7 @@ TOOLCHAINS = (
     Toolchain(
         "conda",
         places={"MAMBA_ROOT_PREFIX": "~/.local/share/mamba"},
-        marks="conda-meta",
+        markers="conda-meta",
         parts="conda-meta condabin compiler_compat etc go opt shell ssl *-conda-* *-conda_* .condarc",
         caches="pkgs ~/.conda/pkgs ~/micromamba/pkgs $MAMBA_ROOT_PREFIX/pkgs",
         secrets="conda-meta/state conda-meta/history etc/conda/activate.d etc/conda/env_vars.d urls urls.txt",
@@ -217,7 +217,7 @@ TOOLCHAINS = (
         places={"NVM_DIR": "~/.nvm", "VOLTA_HOME": "~/.volta", "npm_config_cache": "~/.npm"},
         installs="$NVM_DIR/versions/node/* $NVM_DIR/alias $NVM_DIR/nvm.sh $VOLTA_HOME/bin $VOLTA_HOME/tools/image/*/*"
         " $VOLTA_HOME/tools/user",
-        marks="lib/node_modules include/node",
+        markers="lib/node_modules include/node",
         parts="etc",
         caches="$npm_config_cache/_cacache $npm_config_cache/_npx $XDG_CACHE_HOME/node-gyp $XDG_CACHE_HOME/yarn"
         " ~/.yarn/berry/cache ~/.bun/install/cache",
@@ -248,7 +248,7 @@ TOOLCHAINS = (
         caches="$pnpm_config_store_dir/v[0-9]* $XDG_CACHE_HOME/pnpm",
         read_only_caches="$PNPM_HOME/.tools",
         settings={"$XDG_CONFIG_HOME/pnpm/rc": _NPMRC},
-        # The store is on another mount than the project, so left to itself pnpm would make a new one in the project.
+        # The store and the project are on different mounts, so by default pnpm would create a store in the project.
         environment={"pnpm_config_store_dir": "$pnpm_config_store_dir"},
         additions={"$XDG_CONFIG_HOME/pnpm/rc": ("store-dir", "$pnpm_config_store_dir")},
     ),
@@ -275,7 +275,7 @@ TOOLCHAINS = (
         places={"RBENV_ROOT": "~/.rbenv"},
         installs="$RBENV_ROOT/bin $RBENV_ROOT/libexec $RBENV_ROOT/rbenv.d $RBENV_ROOT/shims $RBENV_ROOT/version"
         " $RBENV_ROOT/versions/* ~/.rvm/rubies/* ~/.rvm/gems /var/lib/gems",
-        marks="lib/ruby/[0-9]* specifications/*.gemspec",
+        markers="lib/ruby/[0-9]* specifications/*.gemspec",
         parts="extensions gems specifications",
         read_only_caches="~/.gem/ruby $XDG_DATA_HOME/gem/ruby",
         caches="~/.bundle/cache",
@@ -286,10 +286,10 @@ TOOLCHAINS = (
     ),
     Toolchain(
         "C and C++",
-        marks="lib/gcc lib/clang share/cmake-*/Modules",
+        markers="lib/gcc lib/clang share/cmake-*/Modules",
         parts="*-linux-* *-none-* *-elf",
         variables="CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH"
         " CMAKE_PREFIX_PATH CMAKE_GENERATOR",
     ),
-    Toolchain("Homebrew", marks="Cellar", parts="Cellar opt", is_checkout=True),
+    Toolchain("Homebrew", markers="Cellar", parts="Cellar opt", is_checkout=True),
 )

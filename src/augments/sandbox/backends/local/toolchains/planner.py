@@ -1,7 +1,7 @@
-"""Work out what a sandbox needs of the host for the programs on the user's PATH to run.
+"""Decide which host paths a sandbox needs in order to run the programs on the user's PATH.
 
-A folder on the PATH is never shown merely for being there. What is shown is a known part of a toolchain, an
-installation that is recognised by its files, or a single program.
+A folder is never shared only because it is on the PATH. We share only a known part of a toolchain, an installation that
+is recognised by its files, or a single program.
 """
 
 import os
@@ -16,9 +16,9 @@ from augments.core.errors import ConfigError
 from augments.core.state_dir import state_root
 from augments.sandbox.backends.local.interpreters import venv_interpreter
 from augments.sandbox.backends.local.policy import SYSTEM_PATH, is_under, system_binds
-from augments.sandbox.backends.local.toolchains.following import Way, follow, links_out_of, names_in, upwards
-from augments.sandbox.backends.local.toolchains.lent import OTHER, Lent, Location, Wanted
-from augments.sandbox.backends.local.toolchains.secrets import filtered, is_secret, secrets_in, stand_in
+from augments.sandbox.backends.local.toolchains.links import ResolvedPath, follow, links_out_of, names_in, upwards
+from augments.sandbox.backends.local.toolchains.plan import OTHER, Location, SharePlan, ShareSettings
+from augments.sandbox.backends.local.toolchains.secrets import filtered, is_secret, replacement, secrets_in
 from augments.sandbox.backends.local.toolchains.settings import Filter, public
 from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS, Toolchain
 from augments.sandbox.workspace.builds import is_program
@@ -47,8 +47,8 @@ def _matches(top: str, pattern: str) -> list[str]:
     return [path] if os.path.lexists(path := f"{top}/{pattern}") else []
 
 
-class Lender:
-    """`projects` are the folders that the sandbox has copies of, each with where the copy is."""
+class SharePlanner:
+    """`projects` maps each host folder that is copied into the sandbox to the path of its copy."""
 
     def __init__(self, projects: Mapping[str, str]) -> None:
         self._projects, self.home = projects, os.path.realpath(os.path.expanduser("~"))
@@ -59,71 +59,71 @@ class Lender:
         self._installs: dict[str, list[Toolchain]] = {}
         self._examined: set[str] = set()
 
-    def lend(self, wanted: Wanted, interpreters: Iterable[str], recorded: Mapping[str, str]) -> Lent:
-        """`interpreters` are the parts of what the worker and the project's environments run on.
+    def make_plan(self, wanted: ShareSettings, interpreters: Iterable[str], recorded: Mapping[str, str]) -> SharePlan:
+        """`interpreters` are the paths of the interpreters that the worker and the project's environments use.
 
-        `recorded` has places that the project's own files name. They go before the host's variables.
+        `recorded` holds variables for folders that the project's own files name. They override the host's variables.
         """
-        self.lent = Lent(wanted.toolchains)
-        self._reach(os.path.abspath(os.path.expanduser("~")))
+        self.plan = SharePlan(wanted.toolchains)
+        self._add_links(os.path.abspath(os.path.expanduser("~")))
         for setting, paths in (("read_paths", wanted.read_paths), ("cache_paths", wanted.cache_paths)):
             for path in paths:
                 if not path.exists():
                     raise ConfigError(f"sandbox.{setting}: {path} does not exist")
-        self.lent.shown |= {self._reach(str(path)): "sandbox.read_paths" for path in wanted.read_paths}
-        self._complete_system()
+        self.plan.shown |= {self._add_links(str(path)): "sandbox.read_paths" for path in wanted.read_paths}
+        self._share_system()
         for part in interpreters:
-            self.lent.shown.setdefault(self._reach(part), "interpreters")
+            self.plan.shown.setdefault(self._add_links(part), "interpreters")
             if part.endswith("/bin"):
-                self._cover_secrets(os.path.realpath(os.path.dirname(part)))
+                self._mask_secrets(os.path.realpath(os.path.dirname(part)))
         for path in wanted.cache_paths:
-            if not self._lend_cache(str(path), "sandbox.cache_paths"):
+            if not self._share_cache(str(path), "sandbox.cache_paths"):
                 raise ConfigError(
                     f"sandbox.cache_paths: {path} must be a folder outside the project, and not your home"
                 )
         if wanted.toolchains:
-            self._lend_toolchains(recorded)
-        return self.lent
+            self._share_toolchains(recorded)
+        return self.plan
 
-    def _complete_system(self) -> None:
-        """Show the parts of /etc that the system's programs link to, and cover the system's own secrets."""
+    def _share_system(self) -> None:
+        """Share the parts of /etc that system programs link to, and mask the secrets in system folders."""
         for folder in self._system_path:
             for home in links_out_of(folder):
                 if package := _PACKAGE.match(home):
                     self._examine(package[0])
         for folder in ("/usr", "/usr/local", *(path for path in self._system if path.startswith("/etc/java"))):
-            self._cover_secrets(folder)
+            self._mask_secrets(folder)
 
-    def _lend_toolchains(self, recorded: Mapping[str, str]) -> None:
+    def _share_toolchains(self, recorded: Mapping[str, str]) -> None:
         for row in TOOLCHAINS:
-            self._lend_row(row, recorded)
+            self._share_row(row, recorded)
         for entry in dict.fromkeys(map(os.path.normpath, os.get_exec_path())):
             if entry.startswith("/") and not _FOREIGN.fullmatch(entry) and os.path.isdir(entry):
-                self._lend_folder(entry)
-        for name, value in [*self.lent.variables.items()]:
+                self._share_folder(entry)
+        for name, value in [*self.plan.variables.items()]:
             if not name.endswith("PATH") and value.startswith("/") and os.path.exists(value):
-                self._lend_named(name, follow(value))
+                self._share_named(name, follow(value))
 
-    def _lend_cache(self, path: str, name: str, read_only: bool = False) -> bool:
+    def _share_cache(self, path: str, name: str, read_only: bool = False) -> bool:
         if not os.path.isdir(real := follow(path).end) or not self._may_show(real) or self._copy_of(real):
             return False
-        self.lent.caches[self._reach(path)] = name
+        self.plan.caches[self._add_links(path)] = name
         if read_only:
-            self.lent.read_only_caches.add(real)
-        self._cover_secrets(real)
+            self.plan.read_only_caches.add(real)
+        self._mask_secrets(real)
         return True
 
-    def _reach(self, path: str) -> str:
-        """Give the sandbox the links on the way to a path, and say where that ends."""
+    def _add_links(self, path: str) -> str:
+        """Add the links on the way to a path to the sandbox, and return the resolved path."""
         end, links = follow(path)
-        self.lent.links |= links
+        self.plan.links |= links
         return end
 
     def _may_show(self, real: str) -> bool:
         return not (is_under(self.home, real) or is_under(self._state, real))
 
     def _is_shown(self, real: str) -> bool:
-        return any(p in self.lent.shown or p in self._system or p in self.lent.caches for p in upwards(real))
+        return any(p in self.plan.shown or p in self._system or p in self.plan.caches for p in upwards(real))
 
     def _copy_of(self, real: str) -> str | None:
         tops = (top for top in upwards(real) if top in self._projects and not is_under(self.home, top))
@@ -131,7 +131,7 @@ class Lender:
 
     def _show(self, path: str, name: str) -> None:
         if self._may_show(real := follow(path).end) and os.path.exists(real) and not self._copy_of(real):
-            self.lent.shown.setdefault(self._reach(path), name)
+            self.plan.shown.setdefault(self._add_links(path), name)
 
     # The table
 
@@ -142,27 +142,27 @@ class Lender:
     def _both(self, template: str) -> Location:
         return Location(self._expand(template), self._expand(template, usual=True))
 
-    def _lend_row(self, row: Toolchain, recorded: Mapping[str, str]) -> None:
-        lent = self.lent
+    def _share_row(self, row: Toolchain, recorded: Mapping[str, str]) -> None:
+        plan = self.plan
         for variable, default in row.places.items():
             given = recorded.get(variable) or os.environ.get(variable, "").partition(":")[0]
             self._usual[f"${variable}"] = self._expand(default, usual=True)
             self._values[f"${variable}"] = os.path.normpath(given if given.startswith("/") else self._expand(default))
             if given.startswith("/"):
-                lent.places[variable] = given
-                self._reach(given)
+                plan.places[variable] = given
+                self._add_links(given)
         for template in row.installs.split():
             top = re.sub(r"(/\*)+$", "", template)
             for path in self._existing(top):
                 self._show(path, row.name)
                 for install in _matches(path, template.removeprefix(top)[1:]):
-                    self._cover_secrets(os.path.realpath(install))
+                    self._mask_secrets(os.path.realpath(install))
         for read_only, templates in ((False, row.caches), (True, row.read_only_caches)):
             for path in (path for template in templates.split() for path in self._existing(template)):
-                self._lend_cache(path, row.name, read_only)
+                self._share_cache(path, row.name, read_only)
         for first, _, rest in (template.partition("/") for template in row.searched.split()):
             for path in _matches(self._expand(first), rest):
-                self._cover_secrets(path)
+                self._mask_secrets(path)
         for template, keep in row.settings.items():
             if os.path.isfile(path := self._expand(template)):
                 self._rewrite(path, self._expand(template, usual=True), keep)
@@ -173,52 +173,55 @@ class Lender:
                         path, re.sub(f"^{re.escape(self.home)}/", "~/", path), row.version_filter, follow_link=False
                     )
         wanted = _pattern(row.variables)
-        lent.variables |= {name: public(os.environ[name]) for name in os.environ if wanted.match(name)}
-        lent.environment |= {name: self._both(value) for name, value in row.environment.items()}
+        plan.variables |= {name: public(os.environ[name]) for name in os.environ if wanted.match(name)}
+        plan.environment |= {name: self._both(value) for name, value in row.environment.items()}
         for file, (key, value) in row.additions.items():
-            lent.additions.append((self._both(file), key, self._both(value)))
+            plan.additions.append((self._both(file), key, self._both(value)))
 
     def _existing(self, template: str) -> Iterator[str]:
-        """A template that is no absolute path belongs to an installation."""
+        """Yield the paths that match a template. A relative one is skipped here: it is relative to an installation."""
         first, _, rest = template.partition("/")
         if (top := self._expand(first)).startswith("/") or not first:
             for path in _matches(top, rest):
-                self.lent.usual[os.path.normpath(self._expand(first, usual=True) + path.removeprefix(top))] = path
+                self.plan.usual[os.path.normpath(self._expand(first, usual=True) + path.removeprefix(top))] = path
                 yield path
 
     def _rewrite(self, path: str, usual: str, keep: Filter, follow_link: bool = True) -> None:
-        """A folder above a project may be a stranger's, so a link there is followed only if that is the home."""
+        """Add a filtered copy of a settings file. A project's parents may be untrusted, so links there are skipped.
+
+        That applies when `follow_link` is false. A link directly in the home folder is always followed.
+        """
         folder = os.path.dirname(path)
         if not (follow_link or folder == self.home) and os.path.islink(path):
             return
         if (text := filtered(path, keep)) is None:
-            self.lent.withheld[path] = "it cannot be parsed, so its credentials could not be taken out"
+            self.plan.withheld[path] = "it cannot be parsed, so its credentials could not be removed"
         elif text:
-            self.lent.settings[Location(path, usual)] = text
-            self._reach(folder)
+            self.plan.settings[Location(path, usual)] = text
+            self._add_links(folder)
 
     # The PATH
 
-    def _lend_folder(self, entry: str) -> None:
+    def _share_folder(self, entry: str) -> None:
         real = follow(entry).end
         if copy := self._copy_of(real):
-            self.lent.path.append(copy)
+            self.plan.path.append(copy)
             return
-        lent_whole = self._is_shown(real) or self._lend_install(real)
-        if not lent_whole and (why := self._obstacle(real) or self._lend_programs(real)):
-            self.lent.withheld[entry] = why
+        shared_whole = self._is_shown(real) or self._share_install(real)
+        if not shared_whole and (why := self._why_not_shared(real) or self._share_programs(real)):
+            self.plan.withheld[entry] = why
             return
-        self._reach(entry)
-        self.lent.path.append(entry)
-        for home, ways in links_out_of(real).items():
+        self._add_links(entry)
+        self.plan.path.append(entry)
+        for home, links in links_out_of(real).items():
             if real in self._system_path and self._is_shown(home):
                 continue
-            for name, way in ways.items():
-                if why := self._lend_program(way):
-                    self.lent.withheld[f"{entry}/{name}"] = f"it links to {way.end}, and {why}"
+            for name, resolved in links.items():
+                if why := self._share_program(resolved):
+                    self.plan.withheld[f"{entry}/{name}"] = f"it links to {resolved.end}, and {why}"
 
-    def _lend_programs(self, folder: str) -> str | None:
-        """The programs of a folder that is no installation, without the rest. Gives why not, if it cannot be."""
+    def _share_programs(self, folder: str) -> str | None:
+        """Share only the programs of a folder that is not an installation. Return the reason if that fails."""
         paths = [f"{folder}/{name}" for name in sorted(names_in(folder))]
         links = {path: os.readlink(path) for path in paths if os.path.islink(path)}
         programs = [path for path in paths if path not in links and is_program(path, scripts=True)]
@@ -228,84 +231,84 @@ class Lender:
         elif len(programs) > _MAX_SINGLE_FILES:
             return f"it has other files among more than {_MAX_SINGLE_FILES} programs"
         else:
-            self.lent.shown |= dict.fromkeys(programs, OTHER)
-            self.lent.links |= links
+            self.plan.shown |= dict.fromkeys(programs, OTHER)
+            self.plan.links |= links
         if any(map(is_program, programs)):
-            self._lend_libraries(folder)
+            self._share_libraries(folder)
         return None
 
-    def _lend_libraries(self, folder: str) -> None:
-        """A `bin` with a compiled program in it belongs to an installation, though the table may not know it."""
+    def _share_libraries(self, folder: str) -> None:
+        """Share the libraries beside a `bin` that has a compiled program, even if the table does not list the tool."""
         top, name = os.path.split(folder)
         if name == "bin" and self._may_show(top) and top != f"{self.home}/.local":
             for part in (f"{top}/{part}" for part in _PARTS.split() if not part.endswith("bin")):
-                if os.path.isdir(part) and not os.path.islink(part) and not self._obstacle(part):
+                if os.path.isdir(part) and not os.path.islink(part) and not self._why_not_shared(part):
                     self._show(part, OTHER)
             self._examine(top)
 
-    def _lend_program(self, way: Way) -> str | None:
-        """What a link on the PATH leads to. Gives why not, if it cannot be."""
-        home = os.path.dirname(way.end)
+    def _share_program(self, resolved: ResolvedPath) -> str | None:
+        """Share the target of a link on the PATH. Return the reason if that fails."""
+        home = os.path.dirname(resolved.end)
         if package := _PACKAGE.match(home):
             self._examine(package[0])
-        if not (self._is_shown(way.end) or self._copy_of(way.end)):
-            if not is_program(way.end, scripts=True):
+        if not (self._is_shown(resolved.end) or self._copy_of(resolved.end)):
+            if not is_program(resolved.end, scripts=True):
                 return None
-            if not self._lend_install(home):
-                if why := self._obstacle(home):
+            if not self._share_install(home):
+                if why := self._why_not_shared(home):
                     return why
-                self._show(way.end, OTHER)
-                if is_program(way.end):
-                    self._lend_libraries(home)
-        self.lent.links |= way.links
+                self._show(resolved.end, OTHER)
+                if is_program(resolved.end):
+                    self._share_libraries(home)
+        self.plan.links |= resolved.links
         return None
 
-    def _lend_named(self, variable: str, way: Way) -> None:
-        """What a variable such as JAVA_HOME or CC names. If that cannot be lent, the variable stays out too."""
-        if copy := self._copy_of(way.end):
-            self.lent.variables[variable] = copy
-        elif os.path.isdir(way.end) and (self._is_shown(way.end) or self._lend_install(way.end)):
-            self.lent.links |= way.links
-        elif os.path.isdir(way.end) or self._lend_program(way):
-            del self.lent.variables[variable]
-            self.lent.withheld[f"${variable}"] = f"{way.end} is no known installation, or is part of a project"
+    def _share_named(self, variable: str, resolved: ResolvedPath) -> None:
+        """Share the path in a variable such as JAVA_HOME or CC. If that fails, drop the variable too."""
+        if copy := self._copy_of(resolved.end):
+            self.plan.variables[variable] = copy
+        elif os.path.isdir(resolved.end) and (self._is_shown(resolved.end) or self._share_install(resolved.end)):
+            self.plan.links |= resolved.links
+        elif os.path.isdir(resolved.end) or self._share_program(resolved):
+            del self.plan.variables[variable]
+            self.plan.withheld[f"${variable}"] = f"{resolved.end} is not a known installation, or is part of a project"
 
-    def _obstacle(self, folder: str, levels: int | None = None) -> str | None:
-        """Why a folder may not be lent. `levels` is how far up a project's files count."""
+    def _why_not_shared(self, folder: str, levels: int | None = None) -> str | None:
+        """Return why a folder must not be shared, or None. `levels` limits the search upwards for project files."""
         if not self._may_show(folder):
-            return "that is your home, or holds it" if is_under(self.home, folder) else "that holds stored runs"
+            return "it is or contains your home" if is_under(self.home, folder) else "it contains stored runs"
         if top := self._repository(folder):
-            return f"that is part of the project in {top}"
+            return f"it is part of the project in {top}"
         for top in (above for above in [*upwards(folder)][:levels] if not is_under(self.home, above)):
             if any(map(_pattern(_MANIFESTS).match, names_in(top))):
-                return f"that is part of the project in {top}"
+                return f"it is part of the project in {top}"
         return None
 
     def _repository(self, folder: str) -> str | None:
-        """A home may be one, for the sake of its settings, and is no project for that."""
+        """Return the repository that contains a folder. A home folder that is a dotfiles repository does not count."""
         tops = (top for top in upwards(folder) if not is_under(self.home, top))
         return next((top for top in tops if any(os.path.lexists(f"{top}/{name}") for name in _REPOSITORIES)), None)
 
     # Installations
 
-    def _rows_of(self, folder: str) -> list[Toolchain]:
-        """The toolchains that a folder is an installation of. One that holds others, as conda does, is first."""
+    def _toolchains_in(self, folder: str) -> list[Toolchain]:
+        """Return the toolchains installed in a folder. One that contains others, such as conda, comes first."""
         if folder not in self._installs:
             names = set(names_in(folder))
-            likely = ((row, mark) for row in TOOLCHAINS for mark in row.marks.split() if mark.split("/")[0] in names)
+            likely = ((row, mark) for row in TOOLCHAINS for mark in row.markers.split() if mark.split("/")[0] in names)
             marked = {row.name: row for row, mark in likely if _matches(folder, mark)}.values()
             self._installs[folder] = sorted(marked, key=lambda row: (not row.is_checkout, -len(row.parts)))
         return self._installs[folder]
 
-    def _lend_install(self, folder: str) -> bool:
-        """Show the installation that a folder is a part of, if there is one and it lies in no project."""
+    def _share_install(self, folder: str) -> bool:
+        """Share the installation that contains a folder, if there is one and it is not inside a project."""
         for top in [*upwards(folder)][:_MOST_LEVELS]:
-            if is_under(self.home, top) or not (rows := self._rows_of(top)):
+            if is_under(self.home, top) or not (rows := self._toolchains_in(top)):
                 continue
             parts = _pattern(" ".join([_PARTS, *(row.parts for row in rows)]))
             if top != folder and not parts.match(folder.removeprefix(f"{top}/").partition("/")[0]):
                 continue
-            if not rows[0].is_checkout and self._may_show(top) and self._obstacle(top, levels=1):
+            if not rows[0].is_checkout and self._may_show(top) and self._why_not_shared(top, levels=1):
                 return False
             self._show_install(top, rows, parts)
             return self._is_shown(folder) or top == folder
@@ -313,17 +316,17 @@ class Lender:
 
     def _show_install(self, top: str, rows: list[Toolchain], parts: re.Pattern[str]) -> None:
         name = rows[0].name
-        # In ~/.local, all programs keep their data.
+        # In ~/.local, these folders hold the private data of all programs.
         shared = ("share", "etc", "opt") if os.path.dirname(top) == self.home and top.endswith("/.local") else ()
         for path in (f"{top}/{part}" for part in names_in(top) if parts.match(part) and part not in shared):
             if rows[0].is_checkout or not self._repository(os.path.realpath(path)):
                 self._show(path, name)
         for path in venv_interpreter(Path(top)) if os.path.isfile(f"{top}/pyvenv.cfg") else ():
             self._show(path, name)
-            self._cover_secrets(os.path.dirname(path))
+            self._mask_secrets(os.path.dirname(path))
         for row in rows:
             for cache_name in (path for path in row.caches.split() if path[0] not in "~$/"):
-                self._lend_cache(f"{top}/{cache_name}", row.name)
+                self._share_cache(f"{top}/{cache_name}", row.name)
         self._examine(top)
 
     def _examine(self, install: str) -> None:
@@ -331,24 +334,24 @@ class Lender:
             return
         self._examined.add(install)
         for folder in (install, f"{install}/bin"):
-            for home, ways in links_out_of(folder).items():
-                for way in ways.values() if is_under(home, "/etc") else ():
-                    self._show_from_etc(way.end)
-                    self.lent.links |= way.links
-        self._cover_secrets(install)
+            for home, links in links_out_of(folder).items():
+                for resolved in links.values() if is_under(home, "/etc") else ():
+                    self._show_from_etc(resolved.end)
+                    self.plan.links |= resolved.links
+        self._mask_secrets(install)
 
     def _show_from_etc(self, path: str) -> None:
-        """File by file, and only what every user of the machine may read."""
+        """Share a path in /etc file by file, and only what every user of the machine may read."""
         if self._is_shown(path) or not os.path.exists(path) or not os.stat(path).st_mode & 0o004:
             return
         if not os.path.isdir(path):
             if not is_secret(os.path.basename(path)):
-                self.lent.shown[path] = "/etc"
-            elif text := stand_in(path):
-                self.lent.settings[Location(path, path)] = text
+                self.plan.shown[path] = "/etc"
+            elif text := replacement(path):
+                self.plan.settings[Location(path, path)] = text
         elif len(names := names_in(path)) <= _MAX_SINGLE_FILES:
             for name in (name for name in names if not os.path.islink(f"{path}/{name}")):
                 self._show_from_etc(f"{path}/{name}")
 
-    def _cover_secrets(self, top: str) -> None:
-        self.lent.covered.update(secrets_in(top))
+    def _mask_secrets(self, top: str) -> None:
+        self.plan.masked.update(secrets_in(top))

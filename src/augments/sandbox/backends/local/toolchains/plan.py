@@ -1,4 +1,4 @@
-"""What a sandbox is to have of the host, and how to tell the user of it."""
+"""The host paths and variables to share with a sandbox, and their description for the user."""
 
 import os
 from collections import defaultdict
@@ -11,11 +11,11 @@ from augments.sandbox.backends.local.policy import is_under
 from augments.sandbox.session.health import Check
 
 OTHER = "other programs"
-"""Stands for the toolchain of what the table does not know."""
+"""The toolchain name for programs that are not in the table."""
 
 
-class Wanted(NamedTuple):
-    """The sandbox's settings of these names."""
+class ShareSettings(NamedTuple):
+    """The fields of `LocalSandbox` that control sharing."""
 
     toolchains: bool
     read_paths: Sequence[Path]
@@ -25,24 +25,24 @@ class Wanted(NamedTuple):
 class Location(NamedTuple):
     actual: str
     usual: str
-    """Where it is if no variable says otherwise, starting with `~`."""
+    """The default location, starting with `~`, when no variable overrides it."""
 
 
 @dataclass
-class Lent:
-    """Paths are the host's, with links resolved."""
+class SharePlan:
+    """What to share. Paths are host paths, with links resolved."""
 
     toolchains: bool
     shown: dict[str, str] = field(default_factory=dict)
-    """What is shown read-only, each with its toolchain's name. So are `caches`."""
+    """Maps each path that is mounted read-only to its toolchain's name. `caches` has the same form."""
     caches: dict[str, str] = field(default_factory=dict)
     read_only_caches: set[str] = field(default_factory=set)
-    """Those of the caches that are of use even where they cannot be written."""
-    covered: dict[str, str | None] = field(default_factory=dict)
-    """The secrets among all that, each with the text that stands in for it, or None for a folder."""
+    """The caches that are useful even when they are read-only."""
+    masked: dict[str, str | None] = field(default_factory=dict)
+    """Maps each secret in the shared paths to its replacement text, or to None for a folder."""
     links: dict[str, str] = field(default_factory=dict)
     usual: dict[str, str] = field(default_factory=dict)
-    """For a sandbox whose home is elsewhere: the paths from `~` at which tools look, and what they should find."""
+    """Maps each default path under `~` to the real path. Used when the sandbox's home is at another path."""
     settings: dict[Location, str] = field(default_factory=dict)
     """Files to write, each with its text."""
     additions: list[tuple[Location, str, Location]] = field(default_factory=list)
@@ -52,13 +52,13 @@ class Lent:
     variables: dict[str, str] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
     withheld: dict[str, str] = field(default_factory=dict)
-    """Why a folder on the PATH, a program or a file of settings is not lent."""
+    """Why a folder on the PATH, a program or a settings file is not shared."""
 
     def describe(self, unusable: Collection[str]) -> Iterator[Check]:
-        """What each toolchain has inside, and what was left out. `unusable` are the caches that start empty."""
+        """Report what is shared for each toolchain, and what is not. `unusable` are the caches that start empty."""
         lines = defaultdict[str, list[str]](list)
         if not self.toolchains:
-            yield Check("toolchains", False, "not lent, since sandbox.toolchains is false", required=False)
+            yield Check("toolchains", False, "not shared, since sandbox.toolchains is false", required=False)
         for path, name in self.shown.items():
             lines[name].append(path)
         for path, name in self.caches.items():
@@ -75,25 +75,25 @@ class Lent:
                 required=False,
             )
         for path in unusable:
-            yield Check("not lent", False, f"{path}: it takes an overlay, so it starts empty", required=False)
+            yield Check("not lent", False, f"{path}: it needs an overlay, so it starts empty", required=False)
         for path, why in self.withheld.items():
             yield Check("not lent", False, f"{path}: {why}", required=False)
 
     def setting_for(self, program: str) -> str:
-        """What would bring in a program that the host has at this path."""
+        """Return advice on how to share the host's program at this path."""
         if not self.toolchains:
             return "`sandbox.toolchains: true` brings it in"
         folders = dict.fromkeys(os.path.dirname(path) for path in (program, os.path.realpath(program)))
         why = self.withheld.get(program) or self.withheld.get(os.path.dirname(program))
         home = os.path.realpath(os.path.expanduser("~"))
         if any(is_under(home, os.path.realpath(folder)) for folder in folders):
-            return "your home is never lent, so move it to a folder of its own on the PATH, such as ~/bin"
+            return "your home is never shared, so move it to a folder of its own on the PATH, such as ~/bin"
         advice = f"`sandbox.read_paths: [{', '.join(f for f in folders if not f.startswith('/usr/'))}]` brings it in"
-        return f"it is not lent, since {why}; {advice}" if why else advice
+        return f"it is not shared, since {why}; {advice}" if why else advice
 
 
 def _by_folder(paths: list[str]) -> Iterator[str]:
-    """Such as `/opt/jdk/{bin, lib}`."""
+    """Group paths by folder, as in `/opt/jdk/{bin, lib}`."""
     names = defaultdict[str, list[str]](list)
     for folder, name in map(os.path.split, sorted(paths)):
         names[folder].append(name)

@@ -1,4 +1,4 @@
-"""Find where links and the programs on a PATH lead."""
+"""Resolve symbolic links, and record each link on the way."""
 
 import os
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from typing import NamedTuple
 _KERNEL_HOPS = 40
 
 
-class Way(NamedTuple):
+class ResolvedPath(NamedTuple):
     end: str
     """The path with its links resolved."""
     links: dict[str, str]
     """Each link on the way there, and its target."""
 
 
-def follow(path: str) -> Way:
+def follow(path: str) -> ResolvedPath:
     at, links, hops = "", {}, 0
     pending = path.split("/")[::-1]
     while pending:
@@ -28,7 +28,7 @@ def follow(path: str) -> Way:
                 links[at] = target = os.readlink(at)
                 at, hops = "" if target.startswith("/") else at.rpartition("/")[0], hops + 1
                 pending += target.split("/")[::-1]
-    return Way(at or "/", links)
+    return ResolvedPath(at or "/", links)
 
 
 def names_in(folder: str) -> list[str]:
@@ -37,31 +37,31 @@ def names_in(folder: str) -> list[str]:
     return []
 
 
-def links_out_of(folder: str) -> dict[str, dict[str, Way]]:
-    """The links in a folder that lead to another: by that folder, and then by name.
+def links_out_of(folder: str) -> dict[str, dict[str, ResolvedPath]]:
+    """Return a folder's links that point into other folders, keyed by target folder and then by name.
 
-    A system's folder holds hundreds, so its answer is kept until it changes, or /etc/alternatives does.
+    A system folder holds hundreds, so its result is cached until it or /etc/alternatives changes.
     """
     changes = (os.stat(path).st_mtime_ns for path in (folder, "/etc/alternatives") if os.path.exists(path))
-    return _kept(folder, *changes) if folder.startswith("/usr/") else _links_out_of(folder)
+    return _cached_links_out_of(folder, *changes) if folder.startswith("/usr/") else _links_out_of(folder)
 
 
-def _links_out_of(folder: str, *as_of: int) -> dict[str, dict[str, Way]]:
-    found: dict[str, dict[str, Way]] = {}
+def _links_out_of(folder: str, *as_of: int) -> dict[str, dict[str, ResolvedPath]]:
+    found: dict[str, dict[str, ResolvedPath]] = {}
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() and "/" in os.readlink(entry.path):
-                way = follow(entry.path)
-                if (home := os.path.dirname(way.end)) != folder:
-                    found.setdefault(home, {})[entry.name] = way
+                resolved = follow(entry.path)
+                if (home := os.path.dirname(resolved.end)) != folder:
+                    found.setdefault(home, {})[entry.name] = resolved
     return found
 
 
-_kept = lru_cache(maxsize=256)(_links_out_of)
+_cached_links_out_of = lru_cache(maxsize=256)(_links_out_of)
 
 
 def upwards(path: str) -> Iterator[str]:
-    """A path, and each folder above it but the root."""
+    """Yield a path and each of its parents, except the root."""
     while path not in ("", "/"):
         yield path
         path = os.path.dirname(path)
