@@ -128,11 +128,7 @@ class Proxy:
                 return await client.refuse(403, f"the sandbox denied {host_and_port(host, port)}: {refusal}")
             except _BROKEN as error:
                 # A parser's message would quote what the server sent, which may be the secret.
-                why = (
-                    "the exchange is not valid HTTP"
-                    if isinstance(error, h11.ProtocolError)
-                    else str(error) or "it timed out"
-                )
+                why = "the HTTP was malformed" if isinstance(error, h11.ProtocolError) else str(error) or "it timed out"
                 self._record(Connection(host=host, port=port, allowed=True, reason=why))
                 return await client.refuse(502, f"{host_and_port(host, port)} failed: {why}")
             if not client.state.our_state is client.state.their_state is h11.DONE:

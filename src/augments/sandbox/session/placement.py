@@ -31,10 +31,7 @@ class Placement:
         return posixpath.join(self._home(path) or self._site.root, path)
 
     def assign(self, entries: Mapping[str, Entry], listing: Listing, writable: bool) -> list[str]:
-        """Choose the workspace or the scratch folder for each new entry.
-
-        Return the workspace paths that they occupy.
-        """
+        """Assign each new entry to the workspace or the scratch folder. Return the workspace paths that they use."""
         site, before = self._site, set(self.claimed)
         self._links = {}
         for path in sorted(entries):

@@ -105,9 +105,9 @@ class SandboxSession(Files):
             self.environment = _NON_INTERACTIVE | self.site.environment | self.manifest.environment
             home, temporary = map(self.site.environment.get, ("HOME", "TMPDIR"))
             private, excluded = self.site._disk_use()
-            places: dict[str, Any] = {"writable": [self.scratch, self.root, *private], "excluded": excluded}
+            places: dict[str, Any] = {"folders": [self.scratch, self.root, *private], "excluded": excluded}
             places |= {"cwd": self.cwd, "home": home, "temporary": temporary}
-            hello = await channel.ask("hello", reply_timeout=60, disk=self.limits.disk, **places)
+            hello = await channel.ask("hello", reply_timeout=60, limit=self.limits.disk, **places)
             self.user, self.shell, self.python = (str(hello.get(key)) for key in ("user", "shell", "python"))
             self._pty = hello.get("pty") is True
             yield

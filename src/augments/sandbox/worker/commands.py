@@ -110,11 +110,10 @@ class _Streams:
 
 
 class Commands:
+    disk: DiskWatch
+
     def __init__(self) -> None:
         self._reaper = Reaper()
-
-    def watch_disk(self, folders: list[str], excluded: list[str], limit: int | None) -> None:
-        self._disk = DiskWatch(folders, excluded, limit)
 
     def run(
         self,
@@ -133,8 +132,8 @@ class Commands:
             status.append(value)
             call.wake()
 
-        self._disk.begin()
-        stops, streams = self._disk.stops, _Streams(stdin, tty, merged)
+        self.disk.begin()
+        stops, streams = self.disk.stops, _Streams(stdin, tty, merged)
         lingering: list[int] = []
         try:
             with call.wakeup_pipe() as wakeup_fd:
@@ -162,7 +161,7 @@ class Commands:
         else:
             reply["exit_code"] = os.WEXITSTATUS(status[0])
         killer = reply.get("signal") or reply["exit_code"] - 128  # a shell exits with 128 + its child's signal
-        if killer == signal.SIGXFSZ or (killer == signal.SIGKILL and self._disk.stops > stops):
+        if killer == signal.SIGXFSZ or (killer == signal.SIGKILL and self.disk.stops > stops):
             reply["out_of_disk"] = True
         elif killer == signal.SIGKILL:
             reply["memory_kills"] = _memory_kills()

@@ -87,11 +87,7 @@ class Files:
             raise PermissionError(errno.EACCES, "The path leads outside the workspace")
         if writing:
             raise PermissionError(errno.EACCES, "The path leads outside the workspace and the temporary folder")
-        if real.split("/")[1] in (
-            "proc",
-            "sys",
-            "dev",
-        ):  # the worker can read more about itself there than commands can
+        if real.split("/")[1] in ("proc", "sys", "dev"):  # these show the worker more than they show commands
             raise PermissionError(errno.EACCES, "The kernel's files can only be read with a command")
         return ""
 

@@ -14,6 +14,7 @@ from functools import partial
 from . import frames, trees
 from .calls import Call, Server
 from .commands import Commands
+from .disk import DiskWatch
 from .files import Files
 from .ports import Ports
 from .processes import Tree
@@ -36,40 +37,28 @@ def _guard() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-class _Views:
-    """Two views of the files: the session's, and the one that commands have, which `hello` configures."""
+class _Session:
+    """Has two views of the files: the session's own, and the one that commands have, which `hello` configures."""
 
     def __init__(self, roots: list[str]) -> None:
-        self._roots = roots
+        self._roots, self.commands = roots, Commands()
         self._own = self._of_commands = Files(roots)
 
-    def locate_commands(self, cwd: str, home: str | None, temporary: str | None) -> None:
-        self._of_commands = Files([*self._roots, *filter(None, [temporary])], cwd, home)
-
-    def do(self, operation: str, call: Call, as_commands: bool = False, **arguments: Any) -> Any:
+    def on_files(self, operation: str, call: Call, as_commands: bool = False, **arguments: Any) -> Any:
         return getattr(self._of_commands if as_commands else self._own, operation)(call, **arguments)
 
-
-def _hello(
-    commands: Commands,
-    views: _Views,
-    call: Call,
-    writable: list[str],
-    excluded: list[str],
-    disk: int | None,
-    **places: Any,
-) -> dict[str, Any]:
-    commands.watch_disk(writable, excluded, disk)
-    views.locate_commands(**places)
-    user, terminals = str(os.getuid()), False
-    with suppress(KeyError):
-        user = pwd.getpwuid(os.getuid()).pw_name
-    with suppress(OSError):
-        for descriptor in os.openpty():
-            os.close(descriptor)
-        terminals = True
-    shells = (path for path in ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash") if os.access(path, os.X_OK))
-    return {"user": user, "shell": next(shells, "/bin/sh"), "python": sys.executable, "pty": terminals}
+    def hello(self, call: Call, cwd: str, home: str | None, temporary: str | None, **disk: Any) -> dict[str, Any]:
+        self.commands.disk = DiskWatch(**disk)
+        self._of_commands = Files([*self._roots, *filter(None, [temporary])], cwd, home)
+        user, terminals = str(os.getuid()), False
+        with suppress(KeyError):
+            user = pwd.getpwuid(os.getuid()).pw_name
+        with suppress(OSError):
+            for descriptor in os.openpty():
+                os.close(descriptor)
+            terminals = True
+        shells = (path for path in ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash") if os.access(path, os.X_OK))
+        return {"user": user, "shell": next(shells, "/bin/sh"), "python": sys.executable, "pty": terminals}
 
 
 def main(roots: list[str]) -> None:
@@ -83,14 +72,14 @@ def main(roots: list[str]) -> None:
             fcntl.fcntl(pipe, _F_SETPIPE_SZ, frames.WINDOW)
     os.umask(0o022)
     threading.stack_size(512 * 1024)
-    views, ports, commands = _Views(roots), Ports(), Commands()
+    session, ports = _Session(roots), Ports()
     operations: dict[str, Any] = {
-        "hello": partial(_hello, commands, views),
-        "exec": commands.run,
+        "hello": session.hello,
+        "exec": session.commands.run,
         "connect": ports.connect,
         "listen": ports.listen,
         "accept": ports.accept,
-        **{name: partial(views.do, name) for name in ("resolve", "stat", "read", "write", "append", "list")},
+        **{name: partial(session.on_files, name) for name in ("resolve", "stat", "read", "write", "append", "list")},
         "scan": trees.scan,
         "fetch": trees.fetch,
         "unpack": trees.unpack,

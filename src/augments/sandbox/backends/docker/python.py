@@ -23,7 +23,7 @@ for module in list(sys.modules.values()):
 """
 
 
-def why_unusable(architecture: str) -> str | None:
+def problem(architecture: str) -> str | None:
     """Why the host's interpreter cannot run in an image, if it cannot."""
     if sys.platform != "linux":
         return "the host is not Linux"

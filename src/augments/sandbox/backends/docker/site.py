@@ -178,7 +178,7 @@ class DockerSite(Site):
     @asynccontextmanager
     async def launch(self, read_only: bool) -> AsyncIterator[WorkerConnection]:
         while True:
-            uses_host_python = self._image["Id"] in _without_python
+            bundled = self._image["Id"] in _without_python
             async with AsyncExitStack() as stack:
                 container, streams, direct_socket = await on_thread(self._start, read_only, stack)
                 await streams.open()
@@ -189,12 +189,10 @@ class DockerSite(Site):
                     if read_only or self._sandbox.mode != "read-only":  # no other container will need the holder
                         removing = asyncio.create_task(on_thread(self._stop, self._holder, False))
                         stack.push_async_callback(despite_cancellation, removing)
-                    yield WorkerConnection(streams, streams.writer, partial(self._explain_exit, container, streams))
+                    yield WorkerConnection(streams, streams.writer, partial(self._diagnose, container, streams))
                     return
                 problem = (
-                    await self._explain_exit(container, streams)
-                    if uses_host_python
-                    else python.why_unusable(self._image["Architecture"])
+                    await self._diagnose(container, streams) if bundled else python.problem(self._image["Architecture"])
                 )
             if problem:
                 raise SandboxUnavailableError(
@@ -211,7 +209,7 @@ class DockerSite(Site):
             )
         self.environment = handshake.environment
 
-    async def _explain_exit(self, container: str, streams: Streams) -> str:
+    async def _diagnose(self, container: str, streams: Streams) -> str:
         def examine() -> str:
             self._engine.remove_container(container)
             code, out_of_memory = self._engine.ending(container)

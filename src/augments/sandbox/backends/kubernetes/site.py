@@ -49,7 +49,7 @@ class KubernetesSite(Site):
         async with execute(self._cluster, self._pod, argv) as streams:
             if not (handshake := await read_handshake(streams.reader)):
                 raise SandboxUnavailableError(
-                    f"the worker cannot start in {self._sandbox.image}: {await self._explain_exit(streams)}",
+                    f"the worker cannot start in {self._sandbox.image}: {await self._diagnose(streams)}",
                     f"The image needs a complete Python 3.8 or later. Add this line: {ADD_PYTHON}",
                 )
             if names_gvisor(self.enforcement.runner) and not handshake.gvisor:
@@ -57,7 +57,7 @@ class KubernetesSite(Site):
                     f"the runtime class {self.enforcement.runner!r} is not gVisor, as its kernel log shows"
                 )
             self.environment = handshake.environment
-            yield WorkerConnection(streams.reader, streams.writer, partial(self._explain_exit, streams))
+            yield WorkerConnection(streams.reader, streams.writer, partial(self._diagnose, streams))
 
     @asynccontextmanager
     async def launch(self, read_only: bool) -> AsyncIterator[WorkerConnection]:
@@ -67,7 +67,7 @@ class KubernetesSite(Site):
         async with self._start_worker(manifests.python(START)) as filler:
             yield filler
 
-    async def _explain_exit(self, streams: Streams) -> str:
+    async def _diagnose(self, streams: Streams) -> str:
         streams.writer.close()
         try:
             return bytes(streams.stderr).decode(errors="replace").strip() or await pods.ending(self._cluster, self._job)

@@ -56,11 +56,7 @@ async def find_indexes(
         async with sandbox.open(Manifest(entries=dict(entries)), ask_host=ask_host) as session:
             wanted.update(*await asyncio.gather(*(_probe(session, client) for client in clients)))
         known = _entries(list(accepted))
-        new = [
-            place
-            for place in sorted(wanted - accepted)
-            if _entries([place])[0] not in known and _may_be_a_server(place[0])
-        ]
+        new = [each for each in sorted(wanted - accepted) if _entries([each])[0] not in known and _is_safe(each[0])]
         if not new or not await accept(_entries(new)):
             break
         # As in the proxy, a name is accepted before it is looked up, since a look-up alone can carry data out.
@@ -75,7 +71,7 @@ async def find_indexes(
     return Network(allow=_entries(sorted(accepted - private)), private=_entries(sorted(private)))
 
 
-def _may_be_a_server(host: str) -> bool:
+def _is_safe(host: str) -> bool:
     """Reject addresses such as a metadata service. An untrusted project's files can name indexes too."""
     return (address := as_address(host)) is None or could_be_a_server(address)
 

@@ -52,9 +52,7 @@ class LocalSandbox(Sandbox):
             checks.append(Check(name, failure is None, failure or passed, required=False))
         checks += await self._try_out(_examine)
         git = shutil.which("git")
-        checks.append(
-            Check("git", bool(git), git or "not installed: checkouts are copied without history", required=False)
-        )
+        checks.append(Check("git", bool(git), git or "not installed: checkouts have no history", required=False))
         return Health(tuple(checks))
 
     async def sweep(self) -> list[str]:
@@ -78,7 +76,7 @@ class LocalSandbox(Sandbox):
 async def _examine(session: SandboxSession) -> list[Check]:
     site = session.site
     assert isinstance(site, LocalSite)
-    return [*await examine(session), *site.share_plan.describe(site.view.unusable)]
+    return [*await examine(session), *site.shared.describe(site.view.unusable)]
 
 
 def _sweep() -> list[str]:

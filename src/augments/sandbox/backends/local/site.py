@@ -61,10 +61,10 @@ class LocalSite(Site):
         self._sources = {origin: path for path, origin in inventory.origins.items() if origin}
         self._sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
         planner = SharePlanner({source: self._inside(path) for source, path in self._sources.items()})
-        self.share_plan = planner.make_plan(
+        self.shared = planner.build(
             wanted, pythons, dependencies.recorded_places(inventory.dependencies, self._sources)
         )
-        self.view = View(self._folder, runner, self.share_plan, planner.home, self.root, offline=not sandbox.network)
+        self.view = View(self._folder, runner, self.shared, planner.home, self.root, offline=not sandbox.network)
         self.files = self.view.files
         self._accounts = self._write_accounts(self.view.home) if runner.remaps else []
         self._overlays: list[Bind] = []
@@ -83,7 +83,7 @@ class LocalSite(Site):
         return self.view.disk_use()
 
     def _setting_for(self, program: str) -> str:
-        return self.share_plan.setting_for(program)
+        return self.shared.setting_for(program)
 
     def _interpreters(self) -> list[str]:
         own = [*interpreters.own_environment(), *interpreters.python_paths()]
@@ -220,7 +220,7 @@ class LocalSite(Site):
 
         own = [] if self._source() or interpreters.is_installed_as_tool() else interpreters.own_environment()
         return os.pathsep.join(
-            dict.fromkeys([*project, *folders([*asked_for, *own]), *self.share_plan.path, *folders(pythons), *system])
+            dict.fromkeys([*project, *folders([*asked_for, *own]), *self.shared.path, *folders(pythons), *system])
         )
 
     def _confinement(self, read_only: bool) -> Confinement:

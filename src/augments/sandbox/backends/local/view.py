@@ -19,23 +19,21 @@ _HOME, _FILES, _WRITTEN = "/sandbox/home", "/sandbox/files", "/sandbox/written"
 
 
 class View:
-    """Everything that a sandbox sees except its workspace, which is at `root`. `folder` is its folder on the host.
+    """Everything that a sandbox sees except its workspace, which is at `root`. `folder` and `home` are on the host.
 
     If possible, the private home is mounted at the path of the user's home, so that each tool finds its files in their
     usual place. Otherwise, links in the private home point to those files.
     """
 
-    def __init__(
-        self, folder: Path, runner: Confiner, plan: SharePlan, host_home: str, root: str, offline: bool
-    ) -> None:
+    def __init__(self, folder: Path, runner: Confiner, plan: SharePlan, home: str, root: str, offline: bool) -> None:
         self._folder, self._runner, self._plan, self._root = folder, runner, plan, root
         self._binds = {bind.target: bind for bind in system_binds()}
         self._binds |= {path: Bind(path, path) for path in plan.shown if not self._in_workspace(path)}
         self._private: set[str] = set()
         self._numbers = count()
         self.links: dict[str, str] = {}
-        self._in_place = runner.remaps and self._is_free(host_home)
-        self.home = self._make_private("home", host_home if self._in_place else _HOME)
+        self._in_place = runner.remaps and self._is_free(home)
+        self.home = self._make_private("home", home if self._in_place else _HOME)
         self.files, temporary = self._make_private("files", _FILES), self._make_private("tmp", "/tmp")
         self.environment = {"HOME": self.home, "TMPDIR": temporary, **plan.variables}
         self.environment |= {name: self._locate(value) for name, value in plan.environment.items()}
@@ -64,19 +62,19 @@ class View:
 
     def shows(self, path: str) -> bool:
         """True if the sandbox sees the host's own file at this path. The path must have its links resolved."""
-        return (holder := self._bind_containing(path)) is not None and holder.target not in self._private
+        return (holder := self._bind_at(path)) is not None and holder.target not in self._private
 
     def check_mount_points(self) -> None:
         """Raise if an earlier command has replaced a mount point with a link, which could lead out of the sandbox."""
         for target in (*self._binds, self._root) if self._runner.remaps else ():
-            point = self._on_host(target, self._bind_containing(os.path.dirname(target)))
+            point = self._on_host(target, self._bind_at(os.path.dirname(target)))
             if point and os.path.realpath(point) != point:
                 raise SandboxUnavailableError(f"{target} cannot be mounted: its folder was replaced by a link")
 
     def _in_workspace(self, path: str) -> bool:
         return self._runner.remaps and is_under(path, self._root)
 
-    def _bind_containing(self, path: str) -> Bind | None:
+    def _bind_at(self, path: str) -> Bind | None:
         return next((self._binds[above] for above in upwards(path) if above in self._binds), None)
 
     def _on_host(self, path: str, holder: Bind | None) -> str | None:
@@ -84,11 +82,7 @@ class View:
         return holder.source + path.removeprefix(holder.target) if holder and holder.target in self._private else None
 
     def _is_free(self, folder: str) -> bool:
-        taken = (
-            self._bind_containing(folder)
-            or self._in_workspace(folder)
-            or any(is_under(folder, path) for path in RESERVED)
-        )
+        taken = self._bind_at(folder) or self._in_workspace(folder) or any(is_under(folder, path) for path in RESERVED)
         return not taken and not any(is_under(path, folder) for path in ("/tmp", "/usr", "/etc"))
 
     def _make_private(self, name: str, target: str) -> str:
@@ -104,7 +98,7 @@ class View:
         for index, place in enumerate(sorted(map(os.path.realpath, self._plan.places.values()))):
             needed = any(is_under(path, place) for path in (*SYSTEM_PATH.split(":"), "/etc", "/tmp", *RESERVED))
             asked_for = any(above in self._plan.shown for above in upwards(place))
-            holder = self._bind_containing(place)
+            holder = self._bind_at(place)
             has_room = holder is None or (holder.target not in self._private and os.path.isdir(place))
             if has_room and not (needed or asked_for or self._in_workspace(place) or place.startswith(RESERVED)):
                 self._make_private(f"place-{index}", place)
@@ -132,7 +126,7 @@ class View:
             return
         for path, text in sorted(secrets.items()):
             if secrets.keys().isdisjoint(upwards(os.path.dirname(path))):
-                holder = self._bind_containing(path)
+                holder = self._bind_at(path)
                 writable = bool(holder and holder.writable)
                 self._binds[path] = Bind(self._replacement(text, "written" if writable else "etc"), path, writable)
 
@@ -152,7 +146,7 @@ class View:
             path = os.path.join(os.path.realpath(folder), name) if self._in_place else given
             if self._in_workspace(path):
                 continue
-            if real := self._on_host(path, holder := self._bind_containing(path)):
+            if real := self._on_host(path, holder := self._bind_at(path)):
                 os.makedirs(os.path.dirname(real), exist_ok=True)
                 Path(real).write_text(text, "utf-8", "surrogateescape")
             elif holder is None and self._runner.remaps:
@@ -164,15 +158,13 @@ class View:
         if not self._in_place:
             granted = {above for target in self._binds for above in upwards(target)}
             usual = ((path, to) for path, to in self._plan.usual.items() if path.startswith("~/"))
-            available = (
-                (path, to) for path, to in usual if (end := os.path.realpath(to)) in granted or self.shows(end)
-            )
-            links |= {self.home + path[1:]: to for path, to in available}
+            shared = ((path, to) for path, to in usual if (end := os.path.realpath(to)) in granted or self.shows(end))
+            links |= {self.home + path[1:]: to for path, to in shared}
         needed = {above for target in (*self._binds, self._root) for above in upwards(target)}
         for path, target in links.items():
             if path in needed or self._in_workspace(path) or not links.keys().isdisjoint([*upwards(path)][1:]):
                 continue
-            if real := self._on_host(path, holder := self._bind_containing(path)):
+            if real := self._on_host(path, holder := self._bind_at(path)):
                 with suppress(FileExistsError):
                     os.makedirs(os.path.dirname(real), exist_ok=True)
                     os.symlink(target, real)

@@ -55,7 +55,7 @@ class WorkerProcess:
         self._pipes.append(
             (await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), process.stdout))[0]
         )
-        return WorkerConnection(reader, self._writer, self._explain_exit, same_python=True)
+        return WorkerConnection(reader, self._writer, self._diagnose, same_python=True)
 
     async def stop(self) -> None:
         self._starting.close()
@@ -81,7 +81,7 @@ class WorkerProcess:
         for file in filter(None, (process.stdin, process.stdout, process.stderr)):
             file.close()
 
-    async def _explain_exit(self) -> str:
+    async def _diagnose(self) -> str:
         await self.stop()
         assert self._process
         if cgroups.memory_kills(self._memory_cgroup):

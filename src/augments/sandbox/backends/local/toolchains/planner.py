@@ -59,7 +59,7 @@ class SharePlanner:
         self._installs: dict[str, list[Toolchain]] = {}
         self._examined: set[str] = set()
 
-    def make_plan(self, wanted: ShareSettings, interpreters: Iterable[str], recorded: Mapping[str, str]) -> SharePlan:
+    def build(self, wanted: ShareSettings, interpreters: Iterable[str], recorded: Mapping[str, str]) -> SharePlan:
         """`interpreters` are the paths of the interpreters that the worker and the project's environments use.
 
         `recorded` holds variables for folders that the project's own files name. They override the host's variables.
