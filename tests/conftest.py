@@ -22,8 +22,12 @@ def state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     places = [name for row in TOOLCHAINS for name in row.places]
     for name in list(os.environ):
-        if name in places or name.startswith(("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "GIT_", "XDG_")):
+        if name in places or name.startswith(
+            ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "GIT_", "XDG_", "AWS_", "AZURE_", "OPENROUTER_")
+        ):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return folder
 
 

@@ -106,3 +106,16 @@ async def test_the_log_replayed_gives_each_history_that_the_model_was_sent(seed,
         calls = [item["call_id"] for item in history if item.get("type", "").endswith("_call")]
         assert calls == [item["call_id"] for item in history if item.get("type", "").endswith("_output")]
         assert len(set(calls)) == len(calls)
+
+
+async def test_a_signed_url_reaches_the_model_whole_and_the_log_only_encrypted(state):
+    image = {"type": "input_image", "image_url": f"https://a.test/a.png?token={SECRET}"}
+
+    @tool(effect="read")
+    async def signed() -> CapabilityResult:
+        return CapabilityResult(True, "a picture", attachments=(image,))
+
+    model = RawModel(function_call("signed"), message("done"))
+    await Runner.run(agent(model=model, tools=[signed]), "go")
+    assert model.requests[-1].items[-1]["content"][-1] == image
+    assert SECRET not in next(state.glob("runs/*/log.jsonl")).read_text()

@@ -81,3 +81,22 @@ async def test_an_error_that_ends_the_run_starts_no_later_call():
     with pytest.raises(KeyError) as failed:
         await Runner.run(agent({"call": [WRITE, CAT]}, policy={"ask": ["write"]}), "go", approve=approve)
     assert started(failed.value) == []
+
+
+async def test_no_call_overtakes_a_subagent_that_waits_for_approval():
+    helper = agent({"call": WRITE}, say(), name="helper")
+    turns = [{"call": [{"helper": {"task": "go"}}, CAT]}, say(expect="new\n")]
+    declared = agent(*turns, tools=[helper], policy={"ask": ["write"]})
+    first = await Runner.run(declared, "go")
+    assert (first.status, started(first)) == ("paused", ["helper"])
+    assert (await Runner.resume(first.run_id, agent=declared, approve=True)).status == "completed"
+
+
+async def test_a_command_tool_may_call_a_subagent_that_runs_commands():
+    @tool(effect="execute")
+    async def outer() -> str:
+        return (await bound.call("helper", {"task": "go"})).text
+
+    helper = agent(shell("true"), say("ran"), name="helper")
+    async with Runner.bind(agent(tools=[outer, helper])) as bound, asyncio.timeout(60):
+        assert (await bound.call("outer")).text == "ran"

@@ -158,3 +158,21 @@ async def test_one_that_needs_approval_pauses_the_run(approved):
     assert (paused.status, logged(paused, "tool_started")) == ("paused", [])
     await Runner.resume(paused.run_id, agent=declared, approve=approved)
     assert (ran, model.requests[-1].items[-1]["type"]) == (["shell"] * approved, "shell_call_output")
+
+
+async def test_a_handoff_waits_for_one_that_needs_approval():
+    ran, call = [], local_tools([])["shell"][1]
+    tool = agents.ShellTool(executor=lambda request: ran.append("shell") or "out", needs_approval=True)
+    model = RawModel([call, function_call("transfer_to_clerk")], message("done"))
+    declared = allowing(tool, model, handoffs=[agents.Agent(name="clerk")])
+    paused = await Runner.run(declared, "go")
+    assert logged(paused, "tool_finished") == []
+    assert ((await Runner.resume(paused.run_id, agent=declared, approve=True)).final_output, ran) == ("done", ["shell"])
+
+
+async def test_after_a_refusal_a_resume_asks_again():
+    refusal = message("") | {"content": [{"type": "refusal", "refusal": "I will not."}]}
+    declared = agent(model=RawModel(refusal, message("done")))
+    with pytest.raises(ModelError) as failed:
+        await Runner.run(declared, "go")
+    assert (await Runner.resume(failed.value.run_id, agent=declared)).final_output == "done"

@@ -8,7 +8,7 @@ from augments.policy.leases import CapabilityLease
 
 
 def _lease(subject: str, effects: Iterable[Effect], resources: Iterable[str]) -> CapabilityLease:
-    """What may reach past the sandbox may do anything less."""
+    """The external effect includes all weaker effects."""
     held = [effect for effect in Effect if {effect, Effect.EXTERNAL} & set(effects)]
     return CapabilityLease(id=f"declared:{subject}", subject=subject, effects=tuple(held), resources=tuple(resources))
 

@@ -15,10 +15,10 @@ from augments.sandbox.capabilities.base import SandboxCapability
 
 
 class SandboxAgent(AgentSettings):
-    """A model, a workspace, and what the one may do in the other. One object serves many runs at once."""
+    """A model, a workspace and the model's capabilities. One object can serve many runs at once."""
 
     def use(self, *capabilities: SandboxCapability | str) -> Self:
-        """A new agent with these too. One whose id the agent has takes that one's place."""
+        """Return a copy with these capabilities too. Each replaces any with the same id."""
         added = self.replace(capabilities=capabilities).capabilities
         return self.replace(capabilities=[*{c.id: c for c in (*self.capabilities, *added)}.values()])
 

@@ -40,7 +40,7 @@ class AgentFile(Generic[A]):
         return any(file.is_relative_to(os.path.realpath(place)) for place in places for file in files)
 
     def override(self, change: Callable[[A], A]) -> None:
-        """Apply what the user typed. That needs no trust, and nor does what it replaces."""
+        """Apply command-line overrides. Overridden settings need no trust."""
         self.agent = change(self.agent)
 
     def asks(self) -> list[trust.Ask]:

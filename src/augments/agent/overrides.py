@@ -39,7 +39,7 @@ def override(
 
 
 def choose_sandbox(declared: Sandbox, sandbox: str | None = None, **settings: str | None) -> Sandbox:
-    """`sandbox` names a type. Another type keeps the settings that it has too, such as the mode and the limits."""
+    """Changing the backend keeps the settings that both support."""
     kept = {name: getattr(declared, name) for name in declared.model_fields_set - {"type"}}
     kind = type(declared) if sandbox is None else SANDBOXES.named(sandbox)
     given = {name: value for name, value in settings.items() if value is not None}

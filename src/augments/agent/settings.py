@@ -63,10 +63,12 @@ class Budget(Spec):
     """US dollars."""
     retries: Annotated[int, Safe(), Field(ge=0)] = 3
     """How often hooks may send an answer back."""
+    repeats: Annotated[int | None, Safe(), Field(gt=1)] = 6
+    """Turns in a row that make the same calls and get the same results. The model is warned after three."""
 
 
 class AgentSettings(Spec):
-    """The fields of a `SandboxAgent`, for the modules that its methods are built on."""
+    """The base class with the fields of `SandboxAgent`."""
 
     name: Annotated[str, Safe(), Field(min_length=1)]
     """What runs, memories and other agents know it by."""

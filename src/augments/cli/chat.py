@@ -32,7 +32,7 @@ class Conversation:
         self._closed_by: str | None = None
         """The command that ended the last sandbox, which is still to be done."""
         self._emptied: RunLog | None = None
-        """After the first message is undone: a run with no changes, which knows what had been applied."""
+        """An empty run that keeps the apply history after the first message is undone."""
 
     @property
     def _log(self) -> RunLog | None:

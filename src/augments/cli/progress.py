@@ -34,7 +34,7 @@ def _call(event: events.ToolStarted) -> str:
 
 
 def _gist(event: events.ToolFinished, only_read: bool) -> str:
-    """A command's result ends with how it exited. One line of a file would pass for all of it."""
+    """Summarise a command by its exit status, and a file by its line count."""
     lines = event.output.strip().split("\n")
     if event.metadata:
         return _brief(lines[-1])

@@ -1,1 +1,1 @@
-"""The words that every other package shares."""
+"""Shared types: tools, events, hooks and errors."""

@@ -25,10 +25,17 @@ class Usage(_Record):
     input_tokens: int = 0
     cached_tokens: int = 0
     """The part of `input_tokens` that the provider read from its prompt cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that it wrote to that cache, where it charges for that."""
     output_tokens: int = 0
     total_tokens: int = 0
     cost: float | None = 0.0
     """US dollars, or None if a model's price is unknown."""
+
+    @property
+    def cached_share(self) -> float:
+        """The share of the input that was read from the cache, from 0 to 1."""
+        return self.cached_tokens / self.input_tokens if self.input_tokens else 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
         counts = {name: value + getattr(other, name) for name, value in self if name != "cost"}
@@ -96,7 +103,7 @@ class TurnStarted(Event):
     """Only when they differ from the turn before, and so for `tools`."""
     tools: list[str] | None = None
     window: int | None = None
-    """The model's, on which the cap of a result depends."""
+    """The model's context window, which limits the size of a result."""
 
 
 class TextDelta(Event):
@@ -129,6 +136,8 @@ class ModelReplied(Event):
     items: list[Item]
     usage: Usage
     total: Usage
+    problem: str | None = None
+    """Why the reply cannot be used: `cut`, `filtered`, `empty` or `call_as_text`."""
 
 
 class ApprovalRequested(Event):

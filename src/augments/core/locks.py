@@ -55,7 +55,7 @@ def is_locked(path: str | Path) -> bool:
 
 
 def abandoned(kind: str) -> Iterator[Claim]:
-    """Take over each claim whose owner is gone, until the next is asked for."""
+    """Yield each abandoned folder, locked until the next iteration."""
     folder = state_folder(kind)
     for name in sorted({name.removesuffix(".lock") for name in os.listdir(folder)}):
         if is_locked(f"{folder}/{name}.lock"):  # a far quicker look, for when hundreds are open

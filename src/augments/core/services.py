@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from augments.core.errors import ModelError
 from augments.core.events import Event, Item
 
 NOTICE = "[Notice from the harness, not from the user] "
@@ -76,6 +77,20 @@ class RunServices(ABC):
     async def context_window(self, model: Any = None) -> int | None:
         """How many tokens a model accepts, if that is known. The default is the agent's own."""
 
+    async def price_tier(self) -> int | None:
+        """The size of request above which the agent's model costs more for each token, if there is one."""
+        return None
+
+    async def ask_aside(self, items: Sequence[Item]) -> str:
+        """Send other items with this turn's prompt and tools, so that the provider's cache is used. Return the text.
+
+        The conversation does not change. It counts toward the budget. A reply that is cut is a `ModelError`.
+        """
+        raise ModelError("this run has no turn to ask in")
+
     @abstractmethod
     async def ask_model(self, instructions: str, text: str, *, model: Any = None) -> str:
-        """Put one question to a model, outside the conversation. It counts toward the budget."""
+        """Put one question to a model, outside the conversation. It counts toward the budget.
+
+        A reply that is cut is a `ModelError`.
+        """

@@ -42,10 +42,13 @@ async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
 
 
 @asynccontextmanager
-async def active_timeout(seconds: float | None) -> AsyncIterator[None]:
-    """`asyncio.timeout`, without the time during which the event loop was blocked or the process was stopped."""
-    loop, left = asyncio.get_running_loop(), float("inf") if seconds is None else seconds
-    timer: asyncio.TimerHandle
+async def active_timeout(seconds: float | None, message: str = "") -> AsyncIterator[Callable[[float], None]]:
+    """`asyncio.timeout`, without the time during which the event loop was blocked or the process was stopped.
+
+    It yields a function that restarts it with a new limit. `message` is the error's, with `{}` for the limit.
+    """
+    loop, limit = asyncio.get_running_loop(), float("inf") if seconds is None else seconds
+    left, timer = limit, loop.call_soon(lambda: None)
 
     def tick(elapsed: float) -> None:
         nonlocal left, timer
@@ -54,16 +57,26 @@ async def active_timeout(seconds: float | None) -> AsyncIterator[None]:
         else:
             timer = loop.call_later(min(left, TICK), tick, min(left, TICK))
 
-    async with asyncio.timeout(None) as timeout:
-        timer = loop.call_later(min(left, TICK), tick, min(left, TICK))
-        try:
-            yield
-        finally:
-            timer.cancel()
+    def restart(seconds: float) -> None:
+        nonlocal left, limit
+        left = limit = seconds
+        timer.cancel()
+        tick(0)
+
+    try:
+        async with asyncio.timeout(None) as timeout:
+            restart(limit)
+            yield restart
+    except TimeoutError:
+        if timeout.expired() and message:
+            raise TimeoutError(message.format(limit)) from None
+        raise
+    finally:
+        timer.cancel()
 
 
 async def to_thread(work: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
-    """`asyncio.to_thread`, on a separate pool. Users' sync tools can take every thread of the default one."""
+    """`asyncio.to_thread`, on a separate pool. openai-agents' sync tools can take every thread of the default one."""
     if (loop := asyncio.get_running_loop()) not in _pools:
         _pools[loop] = ThreadPoolExecutor(thread_name_prefix="augments")
     return await loop.run_in_executor(_pools[loop], partial(contextvars.copy_context().run, work, *arguments, **named))
@@ -77,6 +90,15 @@ async def on_thread(work: Callable[..., T], *arguments: object) -> T:
 async def by_size(size: int, work: Callable[..., T], *arguments: object) -> T:
     """Run work that covers `size` paths: on a thread if there are many, and otherwise directly."""
     return await on_thread(work, *arguments) if size > 500 else work(*arguments)
+
+
+async def on_own_thread(work: Callable[[], T]) -> T:
+    """For a user's function, which may block for long. In a pool it would hold up others, such as DNS lookups."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(pool, contextvars.copy_context().run, work)
+    finally:
+        pool.shutdown(wait=False)
 
 
 async def on_daemon_thread(work: Callable[..., T], *arguments: object) -> T:

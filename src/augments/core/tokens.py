@@ -8,6 +8,7 @@ from typing import Any
 
 # Common words are one token, but capitals, digits and punctuation, as in JSON and base64, split finely.
 _PIECE = re.compile(r" ?[a-z]{4,6}| ?[A-Za-z][a-z]?|\d\d?|\s{1,8}|.", re.DOTALL)
+_OPAQUE = ("encrypted_content", "signature", "thought_signature")
 _PER_ITEM = 4
 _PER_ATTACHMENT = 1600
 _SLICE = 2000
@@ -32,7 +33,7 @@ def fetch_vocabulary() -> threading.Thread:
 
 
 def estimate(text: str) -> int:
-    """It errs high: prose takes a token for about four characters, and is charged one for three."""
+    """An overestimate: at least one token for every three characters."""
     beyond_ascii = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
     return max(_PIECE.subn("", text)[1], len(text) // 3) + beyond_ascii // 2
 
@@ -48,5 +49,5 @@ def count(value: Any) -> int:
     if isinstance(value, dict):
         if value.get("type") in ("input_image", "input_file"):
             return _PER_ATTACHMENT
-        return _PER_ITEM + sum(count(part) for key, part in value.items() if key != "encrypted_content")
+        return _PER_ITEM + sum(count(part) for key, part in value.items() if key not in _OPAQUE)
     return sum(map(count, value)) if isinstance(value, list | tuple) else 1

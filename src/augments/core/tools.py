@@ -127,7 +127,7 @@ class Tool(ABC, Generic[A]):
     sequential: bool = False
     """Whether it must end before the next call starts. That always holds for a write and for a command."""
     takes_masks: bool = False
-    """Whether a mask of a secret in its arguments can do no harm, or is put right by the tool itself."""
+    """Whether its arguments may contain redaction masks, because they do no harm or the tool restores them."""
 
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of its arguments, as the model gets it."""
@@ -146,7 +146,7 @@ class Tool(ABC, Generic[A]):
         return ()
 
     async def real_resources(self, arguments: A) -> tuple[str, ...]:
-        """The same, found by looking, such as with links resolved. It is asked when the agent has leases of its own."""
+        """Like `resources`, but with links resolved. It is used when the agent has leases of its own."""
         return self.resources(arguments)
 
     async def preview(self, arguments: A) -> str | None:

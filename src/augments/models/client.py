@@ -1,10 +1,9 @@
-"""One run's connection to one model."""
+"""One run's connection to one model: streaming, deadlines, retries and prices."""
 
 import asyncio
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,33 +14,36 @@ from augments.core.errors import AugmentsError, ContextError, ModelError
 from augments.core.events import Event, Item, ModelRetried, TextDelta, Usage, text_of
 from augments.core.tasks import active_timeout
 from augments.core.tokens import fetch_vocabulary
-from augments.models.chat import attachments_apart
 from augments.models.endpoint import Endpoint, resolve
 from augments.models.facts import Facts, look_up, served_window
-from augments.models.failures import diagnose
+from augments.models.failures import Failure, NotStreamed, RequestRefused, causes, diagnose
+from augments.models.history import readable
 from augments.models.player import Player
 from augments.models.providers import connect
+from augments.models.schemas import portable
 from augments.models.script import ScriptedModel
 from augments.models.spec import ModelSettings, ModelSpec
+from augments.models.wires.base import Reply, Request, Wire
+from augments.models.wires.chat import OpenAIChatWire
+from augments.models.wires.ollama import OllamaWire
+from augments.models.wires.sdk import SdkWire
 
 _RETRIES_WHEN_NEVER_REACHED = 2
-_USAGE_FIELDS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
+_MAX_ADAPTATIONS = 8
+_MAX_REPLY = 500_000
+"""Tokens. No model writes more in one reply, so such a stream would never end."""
+_CHARACTERS_PER_TOKEN = 4
+_CANNOT_STREAM = re.compile(r"(?=.*\bstream(ing)?\b)(?=.*(support|verified|allowed))", re.IGNORECASE)
 
-
-@dataclass(frozen=True)
-class Request:
-    instructions: str | None
-    items: Sequence[Item]
-    settings: agents.ModelSettings
-    tools: Sequence[agents.Tool] = ()
-    output_schema: agents.AgentOutputSchemaBase | None = None
-    handoffs: Sequence[agents.Handoff[Any, Any]] = ()
-    tracing: agents.ModelTracing = agents.ModelTracing.DISABLED
-    prompt: Any = None
+Emit = Callable[[Event], None]
 
 
 def to_settings(settings: ModelSettings) -> agents.ModelSettings:
     return agents.ModelSettings(**settings.model_dump(exclude_none=True))
+
+
+class _TooLong(BaseException):
+    """Ends a stream. Clients would wrap an `Exception`."""
 
 
 class Client:
@@ -50,70 +52,134 @@ class Client:
     def __init__(self, model: Any) -> None:
         self._endpoint: Endpoint | None = None
         self._openai: AsyncOpenAI | None = None
-        self._reached = False
-        self.was_cut = False
-        """Whether the last reply ended at the limit of tokens."""
-        if isinstance(model, ScriptedModel):
-            player = Player(model)
-            self.model: agents.Model = player
-            recorded = player.recording.window if player.recording else None
+        self._player = Player(model) if isinstance(model, ScriptedModel) else None
+        self._reached, self._streams_unwatched = False, True
+        if self._player:
+            self._wire: Wire = SdkWire(self._player)
+            recorded = self._player.recording.window if self._player.recording else None
             self.spec = ModelSpec(name="the script", stream=False)
             self.facts = Facts(model.context_window or recorded, lambda usage: 0.0)
             return
         if isinstance(model, agents.Model):
             name = getattr(model, "model", None)
-            self.model = model
+            self._wire = SdkWire(model)
             self.spec = ModelSpec(name=name if name and isinstance(name, str) else type(model).__name__)
+            self._streams_unwatched = type(model).__module__.startswith("agents.")  # a user's class may not stream
         else:
             self.spec = ModelSpec(name=model) if isinstance(model, str) else model
             self._endpoint = resolve(self.spec)
-            self.model, self._openai = connect(self._endpoint, lambda: setattr(self, "was_cut", True))
+            self._wire, self._openai = connect(self._endpoint)
         self.facts = look_up(self.spec, self._endpoint)
 
-    async def prepare(self) -> None:
-        """Learn what can be learnt before the first request. Nothing here can fail the run."""
-        if self._endpoint is None:
-            return
-        if self._endpoint.hosted:
+    async def prepare(self, headers: dict[str, str]) -> None:
+        """Find the model's window. Nothing here can fail the run."""
+        endpoint, window = self._endpoint, self.spec.context_window
+        if endpoint and endpoint.hosted:
             fetch_vocabulary()
-        elif self._openai and not self.spec.context_window:
-            window = await served_window(self._openai, self._endpoint.model)
-            self.facts = dataclasses.replace(self.facts, window=window or self.facts.window)
+        if endpoint and endpoint.provider == "ollama":
+            if endpoint.api == "chat" and (ollama := await OllamaWire.connect(endpoint, window, headers)):
+                await self._wire.close()
+                self._wire, window = ollama, ollama.window
+            window = window or 4096  # its default on a small machine
+        elif endpoint and self._openai and not (window or (endpoint.hosted and self.facts.window)):
+            window = await served_window(self._openai, endpoint.model)
+        self.facts = dataclasses.replace(self.facts, window=window or self.facts.window)
 
     async def close(self) -> None:
         """A `Model` that the user gave stays open: it is theirs."""
-        if self._endpoint:
-            await (self._openai or self.model).close()
+        await self._wire.close()
 
-    def priced(self, requests: int, input_tokens: int, cached_tokens: int, output_tokens: int) -> Usage:
-        usage = Usage(
-            requests=requests,
-            input_tokens=input_tokens,
-            cached_tokens=cached_tokens,
-            output_tokens=output_tokens,
-            total_tokens=input_tokens + output_tokens,
-        )
-        return usage.model_copy(update={"cost": self.facts.cost(usage) if self.facts.cost else None})
+    def cost(self, usage: Usage) -> float | None:
+        return self.facts.cost(usage) if self.facts.cost else None
 
-    async def respond(self, request: Request, emit: Callable[[Event], None], live: bool) -> agents.ModelResponse:
-        """Ask, and ask again after a failure that may pass. With `live`, text is emitted as it comes."""
-        attempt = 1
+    async def respond(self, request: Request, emit: Emit, *, live: bool, most_tokens: int | None = None) -> Reply:
+        """Ask, and ask again after a failure that may pass. With `live`, text is emitted as it comes.
+
+        A stream that passes `most_tokens` is ended, and counts as a reply that was cut.
+        """
+        request, attempt, adaptations = self._fit(request), 1, 0
         while True:
             try:
-                async with active_timeout(request.settings.timeout):
-                    response = await self._attempt(request, emit, live)
-                self._reached = True
-                return response
+                reply = await self._attempt(request, emit if live else None, most_tokens or _MAX_REPLY)
             except AugmentsError:
                 raise
             except Exception as error:
-                retry = self._retry_or_raise(error, attempt)
-            emit(retry)
-            await asyncio.sleep(retry.delay)
-            attempt += 1
+                failure = diagnose(error)
+                if (adaptations := adaptations + 1) <= _MAX_ADAPTATIONS + attempt and self._adapt(error, failure):
+                    continue
+                emit(retry := self._retry_or_raise(error, failure, attempt))
+                await asyncio.sleep(retry.delay)
+                attempt += 1
+            else:
+                self._reached = True
+                return reply
 
-    def _retry_or_raise(self, error: Exception, attempt: int) -> ModelRetried:
-        failure = diagnose(error)
+    def _fit(self, request: Request) -> Request:
+        if self._player:
+            return request
+        tools = [
+            dataclasses.replace(
+                tool, params_json_schema=portable(tool.params_json_schema, strict=tool.strict_json_schema)
+            )
+            if isinstance(tool, agents.FunctionTool)
+            else tool
+            for tool in request.tools
+        ]
+        items, cache_key = readable(request.items, self._wire.can_read), request.cache_key if self.spec.cache else None
+        return dataclasses.replace(request, items=items, tools=tools, cache_key=cache_key)
+
+    async def _attempt(self, request: Request, emit: Emit | None, most_tokens: int) -> Reply:
+        streams = self.spec.stream and (emit is not None or self._streams_unwatched)
+        size, idle = 0, self.spec.idle_timeout
+
+        def progress(text: str, added: int) -> None:
+            nonlocal size
+            restart(idle)
+            if text and emit:
+                emit(TextDelta(text=text))
+            if (size := size + max(added, 1)) > most_tokens * _CHARACTERS_PER_TOKEN:
+                raise _TooLong
+
+        try:
+            async with (
+                active_timeout(request.settings.timeout, "the request timed out after {:g} s"),
+                active_timeout(3 * idle if streams else None, "nothing came for {:g} s") as restart,
+            ):
+                reply = await self._traced(request, progress if streams else None)
+        except _TooLong:
+            return Reply(ending="cut", output_tokens=size // _CHARACTERS_PER_TOKEN)
+        if emit and not size and (text := "".join(text_of(i) for i in reply.items if i["type"] == "message")):
+            emit(TextDelta(text=text))
+        return reply
+
+    async def _traced(self, request: Request, progress: Callable[[str, int], None] | None) -> Reply:
+        if self._wire.traces_itself or request.tracing.is_disabled():
+            return await self._wire.send(request, progress)
+        with agents.generation_span(model=self.spec.name) as span:
+            reply, data = await self._wire.send(request, progress), span.span_data
+            data.usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
+            if request.tracing.include_data():
+                data.input, data.output = list(request.items), reply.items
+        return reply
+
+    def _adapt(self, error: Exception, failure: Failure) -> bool:
+        """Stop sending a default that this server does not take. Return whether anything changed."""
+        refused = failure.status in (400, 422)
+        if refused and self._wire.adapt(failure.summary):
+            return True
+        not_streamed = any(isinstance(cause, NotStreamed | NotImplementedError) for cause in causes(error))
+        if self.spec.stream and (not_streamed or (refused and _CANNOT_STREAM.match(failure.summary))):
+            self.spec = self.spec.replace(stream=False)
+            return True
+        endpoint, unsupported = self._endpoint, failure.status in (400, 404) and "support" in failure.summary
+        may_lack_responses = endpoint and (endpoint.provider, endpoint.api) == ("azureopenai", "responses")
+        if endpoint and self._openai and may_lack_responses and unsupported and not (self._reached or self.spec.api):
+            self._endpoint = dataclasses.replace(endpoint, api="chat")
+            self._wire = OpenAIChatWire(self._endpoint, self._openai)
+            return True
+        return False
+
+    def _retry_or_raise(self, error: Exception, failure: Failure, attempt: int) -> ModelRetried:
         summary = self._without_key(failure.summary)
         if failure.overflow:
             self.facts = dataclasses.replace(self.facts, window=failure.window or self.facts.window)
@@ -121,17 +187,22 @@ class Client:
         retries = self.spec.retries
         if failure.unreachable and not self._reached:
             retries = min(retries, _RETRIES_WHEN_NEVER_REACHED)
+        # llama.cpp and Ollama answer 500 for an image that the model cannot take.
+        if failure.status in (400, 404, 415, 422) or (failure.status == 500 and "image" in summary):
+            refusal = RequestRefused(self._explain(summary, unreachable=False, attempts=attempt))
+            refusal.complaint = summary
+            raise refusal from error
         if not failure.passing or attempt > retries:
             raise ModelError(self._explain(summary, failure.unreachable, attempt)) from error
         return ModelRetried(attempt=attempt, delay=failure.delay(attempt), error=summary)
 
     @property
     def replays(self) -> bool:
-        return isinstance(self.model, Player) and self.model.recording is not None
+        return self._player is not None and self._player.recording is not None
 
     def skip(self, replies: Sequence[Sequence[Item]], redact: Callable[[str], str]) -> None:
-        if isinstance(self.model, Player):
-            self.model.skip(replies, redact)
+        if self._player:
+            self._player.skip(replies, redact)
 
     @property
     def api_key(self) -> str | None:
@@ -151,49 +222,3 @@ class Client:
         elif url and summary.startswith("HTTP 404") and not urlsplit(url).path.strip("/"):
             summary += " (most servers need /v1 at the end of base_url)"
         return f"{text}: {summary}"
-
-    async def _attempt(self, request: Request, emit: Callable[[Event], None], live: bool) -> agents.ModelResponse:
-        self.was_cut = False
-        if live and self.spec.stream:
-            try:
-                return await self._stream(request, emit)
-            except NotImplementedError:  # a user's own Model need not stream
-                self.spec = self.spec.replace(stream=False)
-        response = await self._call(self.model.get_response, request)
-        assert isinstance(response, agents.ModelResponse)
-        if live and (text := "".join(text_of(i.model_dump()) for i in response.output if i.type == "message")):
-            emit(TextDelta(text=text))
-        return response
-
-    def _call(self, method: Callable[..., Any], request: Request) -> Any:
-        takes_images = isinstance(self.model, agents.OpenAIResponsesModel)
-        return method(
-            system_instructions=request.instructions,
-            input=list(request.items) if takes_images else attachments_apart(request.items),
-            model_settings=request.settings,
-            tools=list(request.tools),
-            output_schema=request.output_schema,
-            handoffs=list(request.handoffs),
-            tracing=request.tracing,
-            previous_response_id=None,
-            conversation_id=None,
-            prompt=request.prompt,
-        )
-
-    async def _stream(self, request: Request, emit: Callable[[Event], None]) -> agents.ModelResponse:
-        if request.settings.include_usage is None:
-            request = dataclasses.replace(request, settings=dataclasses.replace(request.settings, include_usage=True))
-        finished, response = [], None
-        async with aclosing(self._call(self.model.stream_response, request)) as events:
-            async for event in events:
-                if event.type == "response.output_text.delta":
-                    emit(TextDelta(text=event.delta))
-                elif event.type == "response.output_item.done":
-                    finished.append(event.item)
-                elif event.type == "response.completed":
-                    response = event.response
-        if response is None:
-            raise ConnectionError("the stream ended before the reply did")
-        counts = {name: value for name, value in response.usage or () if name in _USAGE_FIELDS and value is not None}
-        usage = agents.Usage(requests=1, **counts)
-        return agents.ModelResponse(output=response.output or finished, usage=usage, response_id=response.id)

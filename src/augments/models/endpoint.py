@@ -1,53 +1,120 @@
-"""Decide where a model's requests go, and with which key."""
+"""Decide where a model's requests go, and with which key. This imports no client, so it is quick."""
 
+import ipaddress
 import os
 from dataclasses import dataclass, field
-from typing import Literal
+from difflib import get_close_matches
+from importlib.util import find_spec
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
-from augments.core.errors import ConfigError
+from augments.core.errors import ConfigError, install_command
 from augments.models.spec import ModelSpec
 
-_OLLAMA = "http://localhost:11434/v1"
+OWN_SERVER = "(for a model on your own server, give its base_url)"
 _BARE_NAME = " (a name with no provider goes to OpenAI; else write anthropic/NAME or ollama/NAME, or give a base_url)"
-_LOCAL = ("llamacpp", "llamafile", "lmstudio", "vllm")
+
+Api = Literal["chat", "responses", "messages"]
+
+
+class Provider(NamedTuple):
+    api: Api = "chat"
+    keys: tuple[str, ...] = ()
+    """The variables that may hold its key. With none, it needs no key, or its client finds one."""
+    needs: tuple[str, str] | None = ("any_llm", "any-llm")
+    """A module, and the extra that installs it. None for a provider that OpenAI's own client reaches."""
+    url: str | None = None
+    url_variable: str = ""
+    local: bool = False
+
+
+_PROVIDERS = {
+    "openai": Provider("responses", ("OPENAI_API_KEY",), None),
+    "azureopenai": Provider(
+        "responses", ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), None, url_variable="AZURE_OPENAI_ENDPOINT"
+    ),
+    "openrouter": Provider(
+        "chat", ("OPENROUTER_API_KEY",), None, "https://openrouter.ai/api/v1", "OPENROUTER_API_BASE"
+    ),
+    "ollama": Provider("chat", (), None, "http://localhost:11434/v1", local=True),
+    "anthropic": Provider("messages", ("ANTHROPIC_API_KEY",)),
+    "vertexaianthropic": Provider("messages"),
+    "azureanthropic": Provider("messages"),
+    "bedrock": Provider(needs=("boto3", "bedrock")),
+    "gemini": Provider(keys=("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    **dict.fromkeys(("llamacpp", "llamafile", "lmstudio", "vllm"), Provider(local=True)),
+}
+"""Any other name is passed to any-llm."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
     provider: str
-    """`openai` for every server that speaks its protocol."""
+    """`openai` for every server that speaks its protocol, unless the user names another."""
     model: str
     base_url: str | None
-    """None for the provider's own, or the one that the user's variables pair with its key."""
-    api: Literal["chat", "responses"]
+    """None for the client's default, which the user's variables may change."""
+    api: Api
     api_key: str | None = field(repr=False)
-    """None leaves it to the provider's usual variable, which happens only without a `base_url`."""
+    """None leaves it to the provider's client, which happens only without a `base_url`."""
     hosted: bool
     """Whether it is the provider's own service, which shows that this machine uses the internet."""
 
+    @property
+    def about(self) -> Provider:
+        return _PROVIDERS.get(self.provider, Provider())
 
-def resolve(spec: ModelSpec) -> Endpoint:
-    provider, model, base_url = spec.provider or "openai", spec.name, spec.base_url
-    if base_url is None and spec.provider is None and "/" in model:
-        provider, model = model.split("/", 1)
-    if provider == "ollama":
-        provider, base_url = "openai", base_url or _OLLAMA
-    variable = spec.api_key_env or ("OPENAI_API_KEY" if provider == "openai" and base_url is None else None)
-    is_bare = not (spec.provider or spec.api_key_env or "/" in spec.name)
-    key = _key(variable, spec.name, _BARE_NAME if is_bare else "") if variable else "none" if base_url else None
-    redirected = any(f"{provider.upper()}_{name}" in os.environ for name in ("BASE_URL", "API_BASE"))
-    hosted = base_url is None and not redirected and provider not in _LOCAL
-    api = spec.api or ("chat" if base_url or provider != "openai" else "responses")
-    return Endpoint(provider, model, base_url, api, key, hosted)
+    @property
+    def on_own_network(self) -> bool:
+        host = urlsplit(self.base_url or "").hostname or ""
+        try:
+            return not ipaddress.ip_address(host).is_global
+        except ValueError:
+            return bool(host) and ("." not in host or host.endswith((".local", ".lan", ".internal", ".localhost")))
+
+
+def resolve(model: str | ModelSpec) -> Endpoint:
+    """A missing extra or key is a `ConfigError`."""
+    spec = ModelSpec(name=model) if isinstance(model, str) else model
+    provider, name = spec.provider or "openai", spec.name
+    if spec.base_url is None and spec.provider is None and "/" in name:
+        provider, name = name.split("/", 1)
+    elif spec.provider is None and urlsplit(spec.base_url or "").port == 11434:
+        provider = "ollama"
+    provider = "vertexaianthropic" if provider == "vertexai" and name.startswith("claude") else provider
+    about = _PROVIDERS.get(provider, Provider())
+    if about.needs and not find_spec(about.needs[0]):
+        meant = get_close_matches(provider, _PROVIDERS, n=1, cutoff=0.8) if provider not in _PROVIDERS else []
+        advice = f"(did you mean {meant[0]!r}?)" if meant else OWN_SERVER
+        command = install_command(f"augments[{about.needs[1]}]")
+        raise ConfigError(f"the provider {provider!r} {advice} needs an extra: {command}")
+    key, url = _key(spec, about), spec.base_url or os.environ.get(about.url_variable) or about.url
+    if provider == "azureopenai":
+        if url is None:
+            raise ConfigError(f"{spec.name} needs the address of your Azure resource: set {about.url_variable}")
+        url = url.rstrip("/").removesuffix("/v1").removesuffix("/openai") + "/openai/v1"
+    redirected = any(f"{provider.upper()}_{ending}" in os.environ for ending in ("BASE_URL", "API_BASE"))
+    api: Api = "chat" if provider == "openai" and url else about.api
+    if api == "messages" or (provider == "bedrock" and "anthropic." in name):
+        api = "messages"
+    elif spec.api:
+        api = spec.api
+    return Endpoint(provider, name, url, api, key, url == about.url and not (redirected or about.local))
 
 
 def missing_key(variable: str, model: str, advice: str = "") -> ConfigError:
     return ConfigError(f"{model} needs an API key: set {variable}{advice}")
 
 
-def _key(variable: str, model: str, advice: str) -> str:
-    if not (key := os.environ.get(variable, "").strip()):
-        raise missing_key(variable, model, advice)
-    if not (key.isascii() and key.isprintable()):
+def _key(spec: ModelSpec, about: Provider) -> str | None:
+    """A `base_url` gets no key but the one that the user names for it."""
+    variables = (spec.api_key_env,) if spec.api_key_env else () if spec.base_url else about.keys
+    if not variables:
+        return "none" if spec.base_url or about.url else None
+    variable = next((name for name in variables if os.environ.get(name, "").strip()), None)
+    if variable is None:
+        is_bare = not (spec.provider or spec.api_key_env or "/" in spec.name)
+        raise missing_key(variables[0], spec.name, _BARE_NAME if is_bare else "")
+    if not ((key := os.environ[variable].strip()).isascii() and key.isprintable()):
         raise ConfigError(f"{variable} holds a character that no API key has; copy the key again")
     return key

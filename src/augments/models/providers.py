@@ -1,39 +1,41 @@
-"""Build the openai-agents `Model` for an endpoint."""
+"""Choose and build the wire for an endpoint."""
 
 import os
-from collections.abc import Callable
-from difflib import get_close_matches
-from functools import partial
+import re
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
+import httpx2
+from agents import OpenAIResponsesModel
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient, omit
+from openai.types.responses import Response
 
-from augments.core.errors import ConfigError, install_command, needing_extra, unknown
-from augments.models.chat import watch_ending
-from augments.models.endpoint import Endpoint, missing_key
+from augments.models.endpoint import Endpoint
+from augments.models.failures import NotStreamed
+from augments.models.wires.base import Wire
+from augments.models.wires.chat import OpenAIChatWire
+from augments.models.wires.sdk import Incomplete, ResponsesWire
 
-_BUILT_IN = ("openai", "ollama")
-_OWN_SERVER = "(for a model on your own server, give its base_url)"
+_FINISHED = re.compile(rb'"finish_reason"\s*:\s*"|data: ?\[DONE\]')
+_STREAMED = re.compile(rb'"stream"\s*:\s*true')
 
 
-def connect(endpoint: Endpoint, on_cut: Callable[[], None]) -> tuple[Model, AsyncOpenAI | None]:
-    """The model, and its client if it speaks OpenAI's protocol. No request is made yet.
-
-    `on_cut` is called for a reply that ends at the limit of tokens, which openai-agents does not pass on.
-    """
-    if endpoint.provider != "openai":
+def connect(endpoint: Endpoint) -> tuple[Wire, AsyncOpenAI | None]:
+    """The wire, and its client if that is OpenAI's. No request is made yet."""
+    if endpoint.about.needs:
         return _through_any_llm(endpoint), None
     on_loopback = urlsplit(endpoint.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
-    http = DefaultAsyncHttpxClient(event_hooks={"response": [partial(watch_ending, on_cut)]}, trust_env=not on_loopback)
+    http = DefaultAsyncHttpxClient(event_hooks={"response": [_inspect]}, trust_env=not on_loopback)
     headers = _without_ambient_headers(endpoint) if endpoint.base_url else None
     client = AsyncOpenAI(
         api_key=endpoint.api_key, base_url=endpoint.base_url, max_retries=0, default_headers=headers, http_client=http
     )
-    if endpoint.api == "responses":
-        return OpenAIResponsesModel(endpoint.model, client), client
-    return OpenAIChatCompletionsModel(endpoint.model, client), client
+    if endpoint.api == "chat":
+        return OpenAIChatWire(endpoint, client), client
+    # OpenAI's own items are left unmarked, so that `result.history` is also valid input for its API.
+    origin = f"{endpoint.provider}/{endpoint.model}" if endpoint.base_url else None
+    return ResponsesWire(OpenAIResponsesModel(endpoint.model, client), origin, client.close), client
 
 
 def _without_ambient_headers(endpoint: Endpoint) -> dict[str, Any]:
@@ -45,23 +47,50 @@ def _without_ambient_headers(endpoint: Endpoint) -> dict[str, Any]:
     return dict.fromkeys(ambient, omit) | {"Authorization": f"Bearer {endpoint.api_key}"}
 
 
-def _through_any_llm(endpoint: Endpoint) -> Model:
-    meant = get_close_matches(endpoint.provider, _BUILT_IN, n=1, cutoff=0.8)
-    advice = f"(did you mean {meant[0]!r}?)" if meant else _OWN_SERVER
-    with needing_extra("any-llm", f"the provider {endpoint.provider!r} {advice}"):
-        from any_llm import AnyLLM
-        from any_llm.exceptions import MissingApiKeyError, UnsupportedProviderError
+def _through_any_llm(endpoint: Endpoint) -> Wire:
+    from augments.models.wires import any_llm, messages
+
+    if endpoint.api == "messages":
+        return messages.MessagesWire(endpoint)
+    if endpoint.api == "chat":
+        return any_llm.AnyLLMChatWire(endpoint)
     from agents.extensions.models.any_llm_model import AnyLLMModel
 
+    any_llm.create(endpoint)  # for its errors
     name = f"{endpoint.provider}/{endpoint.model}"
-    try:
-        AnyLLM.create(endpoint.provider, api_key=endpoint.api_key, api_base=endpoint.base_url)
-    except MissingApiKeyError as error:
-        raise missing_key(error.env_var_name, name) from None
-    except UnsupportedProviderError:
-        problem = unknown("provider", endpoint.provider, AnyLLM.get_supported_providers())
-        raise ConfigError(f"{problem} {_OWN_SERVER}") from None
-    except ImportError:
-        raise ConfigError(f"{name} needs its client: {install_command(f'any-llm-sdk[{endpoint.provider}]')}") from None
-    api: Any = "responses" if endpoint.api == "responses" else "chat_completions"
-    return AnyLLMModel(name, base_url=endpoint.base_url, api_key=endpoint.api_key, api=api)
+    model = AnyLLMModel(name, base_url=endpoint.base_url, api_key=endpoint.api_key, api="responses")
+    return ResponsesWire(model, name, model.close)
+
+
+async def _inspect(response: httpx2.Response) -> None:
+    """Notice what OpenAI's client hides: a reply that is not the stream that we asked for, or that is not whole."""
+    path, kind = response.url.path, response.headers.get("content-type", "")
+    if not (response.is_success and path.endswith(("/chat/completions", "/responses"))):
+        return
+    if "text/event-stream" in kind:
+        if path.endswith("/chat/completions") and "content-encoding" not in response.headers:
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            response.stream = _WholeStream(response.stream)
+    elif not (await response.aread()).lstrip().startswith((b"data:", b"event:")):
+        if _STREAMED.search(response.request.content):
+            raise NotStreamed
+        if b'"incomplete"' in response.content and (body := response.json()).get("status") == "incomplete":
+            raise Incomplete(Response.construct(**body))
+
+
+class _WholeStream(httpx2.AsyncByteStream):
+    """Fails if a chat stream just stops. It would otherwise look like a whole reply, with half a tool call in it."""
+
+    def __init__(self, inner: httpx2.AsyncByteStream) -> None:
+        self._inner = inner
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        finished, tail = False, b""
+        async for chunk in self._inner:
+            finished, tail = finished or bool(_FINISHED.search(tail + chunk)), (tail + chunk)[-40:]
+            yield chunk
+        if not finished:
+            raise httpx2.RemoteProtocolError("the stream ended before the reply did")
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()

@@ -22,17 +22,19 @@ class Price(Spec):
     """For output, reasoning included."""
     cached_input: Annotated[float | None, Safe(), Field(ge=0)] = None
     """For input from the provider's prompt cache. The default is `input`."""
+    cache_write: Annotated[float | None, Safe(), Field(ge=0)] = None
+    """For input that is written to that cache. The default is `input`."""
 
 
 class ModelSpec(Spec):
-    """A model with more said of it than its name."""
+    """A model's name, with its other settings."""
 
     name: Annotated[str, Safe(), Field(min_length=1)]
     """`provider/model`. With `base_url`, the name exactly as that server knows it."""
     base_url: str | None = None
     """Such as `http://localhost:8000/v1`. It gets no key but the one that `api_key_env` names."""
     api: Annotated[Literal["chat", "responses"] | None, Safe()] = None
-    """The default is `responses` for OpenAI, and `chat` with a `base_url`."""
+    """The default is `responses` for OpenAI and Azure, and `chat` with a `base_url`."""
     provider: str | None = None
     """Whose protocol `base_url` speaks, if not OpenAI's. For example `anthropic`."""
     api_key_env: str | None = None
@@ -45,6 +47,10 @@ class ModelSpec(Spec):
     """Turn it off for a server that cannot stream."""
     retries: Annotated[int, Safe(), Field(ge=0, le=20)] = 5
     """How often a request is sent again after a 429, a 5xx or a dropped stream."""
+    idle_timeout: Annotated[float, Safe(), Field(gt=0)] = 300
+    """Seconds of silence after which a stream counts as dropped. Its first chunk may take three times as long."""
+    cache: Annotated[bool, Safe()] = True
+    """Whether to ask for prompt caching, where it must be asked for."""
 
     @field_validator("base_url")
     @classmethod
@@ -86,7 +92,7 @@ class ModelSettings(Spec):
     presence_penalty: Annotated[float | None, Safe()] = None
     """Against tokens that have appeared at all."""
     max_tokens: Annotated[int | None, Safe(), Field(gt=0)] = None
-    """The most tokens in one reply."""
+    """The most tokens in one reply. The default is the most that the model allows."""
     reasoning: Annotated[Reasoning | None, Safe()] = None
     """For a model that reasons."""
     verbosity: Annotated[Literal["low", "medium", "high"] | None, Safe()] = None

@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from typing import Any, NamedTuple, cast
 
 import agents
 from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
 
 from augments.agent.settings import OWN
 from augments.core.errors import ConfigError
-from augments.core.events import HistoryReplaced, Item, ToolFinished, ToolStarted, calls_in
+from augments.core.events import HistoryReplaced, Item, ToolFinished, ToolStarted, Usage, calls_in
 from augments.core.tools import ApprovalPending, CapabilityResult, Effect
-from augments.models.client import Client, Request, to_settings
-from augments.runner.agents_sdk import guardrails, handoffs, tools, tracing, ungated
+from augments.models.client import Client, to_settings
+from augments.models.wires.base import Reply, Request
+from augments.runner.agents_sdk import guardrails, handoffs, replies, tools, tracing, ungated
 from augments.runner.agents_sdk.output import output_schema, parse_answer
 from augments.runner.context import RunContext
 from augments.runner.conversation import call_id, calls_to_answer, uses_tools
@@ -79,17 +82,24 @@ class ActiveAgent:
         schemas += [(h.tool_name, h.tool_description, h.input_json_schema) for h in self._handoffs.values()]
         self._names = [name for name, _, _ in schemas]
         run.services.set_prompt(self._instructions, schemas)
+        run.services.next_request = self._next_request
 
     def news(self) -> dict[str, Any]:
         """The instructions and the tools' names for a `TurnStarted`, each only if it has changed."""
         before, self._logged = self._logged, {"instructions": self._instructions, "tools": self._names}
         return {key: value for key, value in self._logged.items() if value != before.get(key)}
 
-    async def ask(self, client: Client) -> agents.ModelResponse:
+    @property
+    def tool_schemas(self) -> dict[str, Any]:
+        """By name, for each function and handoff that is offered."""
+        functions = {name: tool.params_json_schema for name, tool in self._functions.items()}
+        return functions | {name: handoff.input_json_schema for name, handoff in self._handoffs.items()}
+
+    async def _next_request(self) -> tuple[Any, Request]:
         run, settings = self._run, self._settings
         if self.sdk.reset_tool_choice and self.name in run.conversation.tool_users:
             settings = dataclasses.replace(settings, tool_choice=None)
-        request = Request(
+        return self.model, Request(
             self._instructions or None,
             run.conversation.history,
             settings,
@@ -98,12 +108,27 @@ class ActiveAgent:
             list(self._handoffs.values()),
             tracing.for_model(run.agent.tracing),
             await self.sdk.get_prompt(self.context),
+            cache_key=run.log.run_id,
         )
+
+    async def ask(self, client: Client, history: list[Item] | None = None) -> tuple[Reply, Usage]:
+        """Send the conversation, or else this `history`."""
+        run, (_, request) = self._run, await self._next_request()
+        request = request if history is None else dataclasses.replace(request, items=history)
         tracing.note_request(request.tools, request.handoffs, request.output_schema)
-        await self.hooks.on_llm_start(self.context, self.sdk, request.instructions, cast(Any, request.items))
-        response = await client.respond(request, run.log.emit, live=run.options.listener is not None)
-        self.context.usage.add(response.usage)
-        return response
+        if self.sdk.hooks:
+            items: Any = deepcopy(request.items)  # only events may change the history
+            await self.hooks.on_llm_start(self.context, self.sdk, request.instructions, items)
+        live = run.options.listener is not None
+        reply, usage = await run.models.ask(
+            client, request, run.log.emit, lambda: run.services.request_tokens()[0], live=live
+        )
+        self.context.usage.add(replies.as_sdk_usage(usage))
+        return reply, usage
+
+    async def after_reply(self, items: list[Item], usage: Usage) -> None:
+        if self.sdk.hooks:
+            await self.hooks.on_llm_end(self.context, self.sdk, replies.as_response(items, usage))
 
     async def run_calls(self, reply: list[Item]) -> None:
         """Run the reply's calls that have no result yet, except handoffs. Ungated ones come last."""
@@ -118,12 +143,13 @@ class ActiveAgent:
     async def _around_call(self, call: Item, run_call: Callable[[], Awaitable[CapabilityResult]]) -> CapabilityResult:
         """The span and the agent's own hooks."""
         tool, shared = self._functions.get(call["name"]), self.context
-        context = ToolContext(shared.context, shared.usage, call["name"], call["call_id"], call["arguments"])
-        with tracing.call_span(call["name"], call["arguments"]) as note_output:
+        about = call["name"], call["call_id"], call["arguments"], ResponseFunctionToolCall.construct(**call)
+        context = ToolContext(shared.context, shared.usage, *about, agent=self.sdk)
+        with tracing.call_span(call["name"], call["arguments"]) as note_result:
             if tool:
                 await self.hooks.on_tool_start(context, self.sdk, tool)
             result = await run_call()
-            note_output(result.text)
+            note_result(result)
             if tool and not isinstance(result, Pending):
                 await self.hooks.on_tool_end(context, self.sdk, tool, result.text)
         return result
@@ -148,7 +174,7 @@ class ActiveAgent:
         """The agent that takes over, if the reply has a handoff and the gate allows it."""
         run, results = self._run, self._run.conversation.results
         calls = [call for call in calls_in(reply) if call["name"] in self._handoffs]
-        if not calls or any(call["name"] not in self._handoffs for call in calls_in(run.conversation.unanswered)):
+        if not calls or {*map(call_id, run.conversation.unanswered)} - {*map(call_id, calls)}:
             return None
         call, handoff = calls[0], self._handoffs[calls[0]["name"]]
         for extra in (extra for extra in calls[1:] if extra["call_id"] not in results):

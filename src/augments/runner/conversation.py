@@ -1,6 +1,7 @@
 """What the model sees. Only events change it, so a live run and a replayed log give the same history."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from augments.core import events
@@ -37,6 +38,8 @@ class Conversation:
         self.reply: list[Item] = []
         self.calls: list[Item] = []
         self.results: dict[str, ToolFinished] = {}
+        self.problem: str | None = None
+        """Why the last reply cannot be used."""
         self.queued: list[str] = []
         """Messages from the user that wait for the next turn."""
         self.revision = 0
@@ -69,6 +72,7 @@ class Conversation:
             case events.ModelReplied():
                 self._close_reply()
                 self.reply, self.calls = event.items, calls_to_answer(event.items)
+                self.problem = event.problem
                 self.call_ids.update(map(call_id, self.calls))
                 self.tool_users.update([self._agent] if uses_tools(event.items) else [])
                 # The provider's count replaces the estimate. It includes the prompt.
@@ -80,14 +84,14 @@ class Conversation:
                     self.handoffs += [(call, event)] if event.success and "handoff" in event.metadata else []
 
     def _replace(self, items: list[Item]) -> None:
-        self.reply, self.calls, self.results = [], [], {}
+        self.reply, self.calls, self.results, self.problem = [], [], {}, None
         self.earlier, self.input_length, self.revision = _sendable(items), len(items), self.revision + 1
         self.call_ids.update(map(call_id, events.calls_in(items)))
         self._tokens = self._counted = self._prompt_tokens = 0
 
     def _close_reply(self) -> None:
         self.earlier += self.last_turn
-        self.reply, self.calls, self.results = [], [], {}
+        self.reply, self.calls, self.results, self.problem = [], [], {}, None
 
     @property
     def history(self) -> list[Item]:
@@ -128,15 +132,18 @@ def _function_output(call_id: str, result: ToolFinished | None) -> Item:
 
 
 def _sendable(items: Iterable[Item]) -> list[Item]:
-    """Servers reject a history in which a call's arguments are not a JSON object."""
-    return [
-        {**item, "arguments": "{}"} if item.get("type") == "function_call" and not _has_object(item) else item
-        for item in items
-    ]
+    """Servers reject a history in which a call has an odd name, or arguments that are not a JSON object."""
+    sendable = []
+    for item in items:
+        if item.get("type") == "function_call":
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", item.get("name") or "_")[:64]
+            item = item | {"name": name, "arguments": item["arguments"] if _has_object(item) else "{}"}
+        sendable.append(item)
+    return sendable
 
 
 def _has_object(call: Item) -> bool:
     try:
-        return isinstance(json.loads(call["arguments"]), dict)
+        return isinstance(json.loads(call["arguments"], parse_constant=int), dict)  # NaN is not JSON
     except (KeyError, TypeError, ValueError, RecursionError):
         return False

@@ -99,7 +99,7 @@ async def _open_run(
     redactor = parent.run.log.redactor if parent else Redactor(key=agent_record.mask_key, guess=agent.policy.redact)
     credentials = [await _unlock(handle, agent, redactor) for handle in agent.credentials]
     budget = BudgetTracker(agent.budget, saved, parent.run.budget if parent else None)
-    models = Models(agent.name, agent.model, budget, redactor, saved.replies)
+    models = Models(agent, budget, redactor, saved.replies)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(models.aclose)
         if needs_model:

@@ -1,21 +1,27 @@
 """The agent loop: ask the model, run its calls, and repeat until it gives an answer that the hooks accept."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import agents
 
 from augments.core.errors import ContextError, ModelError
-from augments.core.events import Item, ModelReplied, Notice, Status, TurnStarted, text_of
+from augments.core.events import HistoryReplaced, Item, ModelReplied, Notice, Status, ToolFinished, TurnStarted, Usage
+from augments.models.client import Client
+from augments.models.failures import RequestRefused
+from augments.models.history import repairs
+from augments.models.wires.base import Reply
 from augments.runner.active_agent import ActiveAgent
 from augments.runner.agents_sdk.output import InvalidAnswer
-from augments.runner.agents_sdk.replies import as_items
+from augments.runner.agents_sdk.replies import as_input
 from augments.runner.agents_sdk.tracing import Tracer
 from augments.runner.context import RunContext
-from augments.runner.conversation import Conversation, calls_to_answer, uses_tools
+from augments.runner.conversation import Conversation, call_id
+from augments.runner.odd_replies import PROBLEMS, WARN_AFTER, RepeatCounter, find_problem, repair
 
 _CORRECTIONS = 2
-"""How often the model is asked again for an answer that fits the output type."""
+"""How often the model is asked again after a reply that cannot be used, or an answer of the wrong type."""
 
 
 class Ending(NamedTuple):
@@ -34,7 +40,8 @@ class RunStopped(Exception):
 
 async def run_loop(run: RunContext) -> Ending:
     hooks, context = run.capabilities.hooks, agents.RunContextWrapper(run.options.info)
-    retries = corrections = 0
+    retries = corrections = unusable = repeated = 0
+    repeats = RepeatCounter()
     await hooks.run_all("before", "run")
     try:
         with Tracer(run.agent.name, run.log.run_id, context, enabled=run.agent.tracing) as tracer:
@@ -47,22 +54,26 @@ async def run_loop(run: RunContext) -> Ending:
                     else:
                         await _before_turn(run, agent)
                         reply = await _ask_model(run, agent)
-                    await agent.run_calls(reply)
-                    next_agent = await agent.take_handoff(reply)
-                    try:
-                        answer = None if next_agent else await agent.find_answer(reply)
-                    except InvalidAnswer as invalid:
-                        if (corrections := corrections + 1) > _CORRECTIONS:
-                            raise ModelError(f"the model's answer does not fit the output type: {invalid}") from invalid
-                        run.services.tell(invalid.advice)
-                        answer = None
+                    next_agent = answer = None
+                    unusable = unusable + 1 if run.conversation.problem else 0
+                    if run.conversation.problem:
+                        _reject_reply(run, run.conversation.problem, unusable)
+                    else:
+                        await agent.run_calls(reply)
+                        repeated = repeats.add(run.conversation)
+                        next_agent = await agent.take_handoff(reply)
+                        try:
+                            answer = None if next_agent else await agent.find_answer(reply)
+                        except InvalidAnswer as invalid:
+                            _correct_answer(run, invalid, corrections := corrections + 1)
                 if answer:
                     await agent.check_answer(answer.value)
                 await _after_turn(run)
-                if answer:
-                    if ending := await _judge(run, answer.value, retries):
-                        return ending
-                    retries += 1
+                if not answer:
+                    _check_repeats(run, 0 if unusable else repeated)
+                elif ending := await _judge(run, answer.value, retries):
+                    return ending
+                retries += bool(answer)
                 agent, reply = next_agent or agent, []
     except RunStopped as stop:
         await hooks.run_all("after", "run")
@@ -105,29 +116,67 @@ async def _run_before_turn_hooks(run: RunContext, agent: ActiveAgent) -> bool:
 
 async def _ask_model(run: RunContext, agent: ActiveAgent) -> list[Item]:
     """Log the turn and its reply. The log and the history have secrets masked, and the returned reply does not."""
-    client, services = await run.models.client(agent.model), run.services
-    services.set_window(client.facts.window)
-    run.log.emit(TurnStarted(turn=run.budget.start_turn(), agent=agent.name, window=services.window, **agent.news()))
+    client, tools = await run.models.client(agent.model), agent.tool_schemas
+    run.services.set_window(window := client.facts.window)
+    run.log.emit(TurnStarted(turn=run.budget.start_turn(), agent=agent.name, window=window, **agent.news()))
     try:
-        response = await agent.ask(client)
+        reply, usage = await _send(run, agent, client)
     except ContextError:  # the hooks get one chance to shorten the request
-        services.overflowed = True
-        services.set_window(client.facts.window)
+        run.services.overflowed = True
+        run.services.set_window(client.facts.window)
         if not await _run_before_turn_hooks(run, agent):
             raise
-        response = await agent.ask(client)
+        reply, usage = await _send(run, agent, client)
     finally:
-        services.overflowed = False
-    reply = as_items(response, run.conversation.call_ids, structured=agent.output_schema is not None)
-    usage = run.models.charge(client, response, reply, lambda: services.request_tokens()[0])
-    run.log.emit(ModelReplied(items=reply, usage=usage, total=run.budget.usage))
-    await agent.hooks.on_llm_end(agent.context, agent.sdk, response)
-    if not calls_to_answer(reply):
-        if client.was_cut:
-            raise RunStopped("stopped", "the model's reply was cut off at its limit; raise model_settings.max_tokens")
-        if not (uses_tools(reply) or any(text_of(item).strip() for item in reply)):
-            run.log.emit(Notice(text="the model's reply was empty"))
-    return reply
+        run.services.overflowed = False
+    items, structured = [as_input(item) for item in reply.items], agent.output_schema is not None
+    repair(items, run.conversation.call_ids, tools, structured=structured)
+    problem = find_problem(items, reply.ending, tools, structured=structured)
+    run.log.emit(ModelReplied(items=items, usage=usage, total=run.budget.usage, problem=problem))
+    await agent.after_reply(items, usage)
+    return items
+
+
+async def _send(run: RunContext, agent: ActiveAgent, client: Client) -> tuple[Reply, Usage]:
+    """If the server refuses part of the history, try without it. The history changes only if that works."""
+    try:
+        return await agent.ask(client)
+    except RequestRefused as refusal:
+        for removed, history in repairs(run.conversation.history, refusal.complaint):
+            with suppress(RequestRefused):
+                answered = await agent.ask(client, history)
+                reason = f"removed {removed}, which the server refused: {refusal.complaint}"
+                await run.log.emit_large(HistoryReplaced(reason=reason, items=history))
+                return answered
+        raise
+
+
+def _reject_reply(run: RunContext, kind: str, in_a_row: int) -> None:
+    """Run none of the reply's calls. Tell the model what was wrong, or stop."""
+    problem = PROBLEMS[kind]
+    for call in run.conversation.unanswered:
+        output = f"Error: this call was not run, because {problem.what}."
+        name = call.get("name") or call["type"]
+        run.log.emit(ToolFinished(call_id=call_id(call), tool=name, success=False, output=output, metadata={}))
+    if problem.to_model is None:
+        raise RunStopped("stopped", problem.what)
+    if in_a_row > _CORRECTIONS:
+        raise RunStopped("stopped", f"{problem.what}, {in_a_row} times in a row{problem.to_user}")
+    run.log.emit(Notice(text=f"{problem.what}; asking again"))
+    run.services.tell(problem.to_model)
+
+
+def _correct_answer(run: RunContext, invalid: InvalidAnswer, count: int) -> None:
+    if count > _CORRECTIONS:
+        raise ModelError(f"the model's answer does not fit the output type: {invalid}") from invalid
+    run.services.tell(invalid.advice)
+
+
+def _check_repeats(run: RunContext, count: int) -> None:
+    if (limit := run.agent.budget.repeats) and count >= limit:
+        raise RunStopped("stopped", f"the model made the same call {count} times in a row, with the same result")
+    if limit and count == WARN_AFTER:
+        run.services.tell(f"You have made the same call {count} times, with the same result. Try something else.")
 
 
 async def _after_turn(run: RunContext) -> None:

@@ -1,9 +1,10 @@
 """A run's model clients, and what their requests use of its budget."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from augments.agent.settings import Budget
+from augments.agent.settings import AgentSettings, Budget
 from augments.core.errors import ConfigError
 from augments.core.events import Item, Usage
 from augments.core.tasks import to_thread
@@ -13,11 +14,11 @@ from augments.models.endpoint import resolve
 from augments.models.spec import ModelSpec
 from augments.policy.redaction import Redactor
 from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.sealing import Sealer
 
 if TYPE_CHECKING:
-    from agents import ModelResponse
-
-    from augments.models.client import Client
+    from augments.models.client import Client, Emit
+    from augments.models.wires.base import Reply, Request
 
 
 class BudgetTracker:
@@ -51,6 +52,16 @@ class BudgetTracker:
             return f"the budget of {counted(self._budget.turns, 'turn')} is spent"
         return self._overspent()
 
+    def output_left(self, cost: Callable[[Usage], float | None]) -> int | None:
+        """How many more tokens of output the budgets allow, if they set a limit."""
+        budget, usage, before = self._budget, self.usage, self._start[1]
+        limits = [self._parent.output_left(cost)] if self._parent else []
+        if budget.tokens:
+            limits.append(max(budget.tokens - usage.total_tokens + before.total_tokens, 1))
+        if budget.cost and (price := cost(Usage(output_tokens=1000))):
+            limits.append(max(int((budget.cost - (usage.cost or 0) + (before.cost or 0)) / price * 1000), 1))
+        return min(filter(None, limits), default=None)
+
     def _overspent(self) -> str | None:
         budget, usage, before = self._budget, self.usage, self._start[1]
         if budget.tokens and usage.total_tokens - before.total_tokens >= budget.tokens:
@@ -64,16 +75,17 @@ class Models:
     """`replies` are those before a resume, which a scripted model skips."""
 
     def __init__(
-        self, agent_name: str, default: Any, budget: BudgetTracker, redactor: Redactor, replies: Sequence[list[Item]]
+        self, agent: AgentSettings, budget: BudgetTracker, redactor: Redactor, replies: Sequence[list[Item]]
     ) -> None:
-        self._agent_name, self._default, self._budget = agent_name, default, budget
+        self._agent, self._default, self._budget = agent, agent.model, budget
+        self._sealer = Sealer(redactor)
         self._redactor, self._replies = redactor, replies
         self._clients: list[tuple[Any, Client]] = []
 
     async def client(self, model: Any = None) -> "Client":
         model = self._default if model is None else model
         if model is None:
-            raise ConfigError(f"the agent {self._agent_name!r} has no model; set `model`, or pass --model")
+            raise ConfigError(f"the agent {self._agent.name!r} has no model; set `model`, or pass --model")
         for known, client in self._clients:
             if known is model or known == model:
                 return client
@@ -83,20 +95,34 @@ class Models:
             self._redactor.add(key)
         if model == self._default:
             client.skip(self._replies, lambda text: self._redactor.text(text).value)
-        await client.prepare()
+        await client.prepare(self._agent.model_settings.extra_headers or {} if model == self._default else {})
         if self._budget.limits_cost and client.facts.cost is None:
             raise ConfigError(
                 f"budget.cost cannot be enforced: the price of {client.spec.name} is unknown; set its `price`"
             )
         return client
 
-    def charge(self, client: "Client", response: "ModelResponse", output: list[Item], sent: Callable[[], int]) -> Usage:
-        """If the server reports no usage, an estimate is charged, so that budgets still work."""
-        reported = response.usage
-        cached = reported.input_tokens_details.cached_tokens or 0
-        usage = client.priced(1, reported.input_tokens or sent(), cached, reported.output_tokens or count(output))
+    async def ask(
+        self, client: "Client", request: "Request", emit: "Emit", sent: Callable[[], int], *, live: bool
+    ) -> tuple["Reply", Usage]:
+        """Send a request and charge for it. If the server reports no usage, `sent` and the reply's size are used."""
+        request = dataclasses.replace(request, items=[self._sealer.unseal(item) for item in request.items])
+        reply = await client.respond(request, emit, live=live, most_tokens=self._budget.output_left(client.cost))
+        given, written = reply.input_tokens or sent(), reply.output_tokens or count(reply.items)
+        usage = Usage(
+            requests=1,
+            input_tokens=given,
+            cached_tokens=reply.cached_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
+            output_tokens=written,
+            total_tokens=given + written,
+        )
+        usage = usage.model_copy(
+            update={"cost": client.cost(usage) if reply.cost is None or client.spec.price else reply.cost}
+        )
         self._budget.charge(usage)
-        return usage
+        reply.items = [self._sealer.seal(item) for item in reply.items]
+        return reply, usage
 
     async def aclose(self) -> None:
         for _, client in self._clients:
@@ -105,7 +131,7 @@ class Models:
 
 def _connect(model: Any) -> "Client":
     if isinstance(model, str | ModelSpec):  # report a missing key before the slow import
-        resolve(ModelSpec(name=model) if isinstance(model, str) else model)
+        resolve(model)
     from augments.models.client import Client
 
     return Client(model)

@@ -9,7 +9,7 @@ from augments.core.text import encodable
 from augments.core.tools import Answer, Approval, ApprovalPending, ApprovalRequest, Approver
 from augments.policy.redaction import holds_mask
 from augments.runner.context import Run
-from augments.runner.conversation import call_id
+from augments.runner.conversation import Conversation, call_id
 from augments.runner.storage.checkpoints import TORN
 from augments.runner.storage.log import RunLog
 from augments.runner.storage.saved_run import SavedRun
@@ -63,9 +63,14 @@ async def begin(run: Run, message: str | None) -> None:
         run.log.emit(Notice(text=TORN))
         run.services.tell(_FILES_LOST)
     _fail_unrepeatable_calls(run)
-    if ending and ending.status == "stopped" and conversation.reply and not (conversation.calls or message):
+    refused = any("refusal" in part for item in conversation.reply if "role" in item for part in item["content"])
+    if ending and (ending.status == "stopped" or refused) and _ends_with_model(conversation) and not message:
         run.services.tell(f"The run had stopped ({ending.reason}). Go on.")
         run.services.deliver_messages()  # so that the loop does not take the same reply for the answer
+
+
+def _ends_with_model(conversation: Conversation) -> bool:
+    return conversation.problem is not None or bool(conversation.reply and not conversation.calls)
 
 
 def mark_resumed(run: Run, message: str | None, *, after_an_end: bool) -> None:

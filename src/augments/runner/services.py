@@ -1,8 +1,10 @@
 """The `RunServices` that capabilities get."""
 
+import dataclasses
 import json
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from augments.agent.definition import SandboxAgent
 from augments.core import events
@@ -17,6 +19,9 @@ from augments.policy.credentials import CredentialHandle
 from augments.runner.conversation import Conversation
 from augments.runner.models import Models
 from augments.runner.storage.event_log import EventLog
+
+if TYPE_CHECKING:
+    from augments.models.wires.base import Request
 
 
 class Services(RunServices):
@@ -39,6 +44,8 @@ class Services(RunServices):
         self._prompt: tuple[Any, ...] = ()
         self._prompt_tokens = 0
         self.window: int | None = None
+        self.next_request: Callable[[], Awaitable[tuple[Any, Request]]] | None = None
+        """Returns the model whose turn it is, and the request that it would get now."""
 
     def set_window(self, window: int | None) -> None:
         """A result must leave room for the rest of the request, even at one token for each character."""
@@ -97,17 +104,32 @@ class Services(RunServices):
     async def context_window(self, model: Any = None) -> int | None:
         return (await self._models.client(model)).facts.window
 
-    async def ask_model(self, instructions: str, text: str, *, model: Any = None) -> str:
-        client = await self._models.client(model)
-        from augments.models.client import Request, to_settings
+    async def price_tier(self) -> int | None:
+        return (await self._models.client()).facts.price_tier
 
-        if client.replays:
-            raise ModelError("a replayed log has only the turns of its run, and cannot answer other requests")
+    async def ask_aside(self, items: Sequence[Item]) -> str:
+        if self.next_request is None:
+            return await super().ask_aside(items)
+        model, request = await self.next_request()
+        return await self._ask(model, dataclasses.replace(request, items=items, output_schema=None))
+
+    async def ask_model(self, instructions: str, text: str, *, model: Any = None) -> str:
+        await self._models.client(model)  # it does the slow imports on a thread
+        from augments.models.client import to_settings
+        from augments.models.wires.base import Request
+
         settings = self._agent.model_settings.replace(tool_choice=None, parallel_tool_calls=None)
         is_own = model is None or model == self._agent.model  # its headers must not go to another server
         items = [{"role": "user", "content": encodable(await on_thread(self.redact, text))}]
-        request = Request(instructions, items, to_settings(settings if is_own else ModelSettings()))
-        response = await client.respond(request, self.emit, live=False)
-        output = [item.model_dump() for item in response.output if item.type == "message"]
-        self._models.charge(client, response, output, lambda: count([instructions, items]))
-        return "".join(map(events.text_of, output))
+        return await self._ask(
+            model, Request(instructions, items, to_settings(settings if is_own else ModelSettings()))
+        )
+
+    async def _ask(self, model: Any, request: "Request") -> str:
+        if (client := await self._models.client(model)).replays:
+            raise ModelError("a replayed log has only the turns of its run, and cannot answer other requests")
+        sent = partial(count, [request.instructions, request.items])
+        reply, _ = await self._models.ask(client, request, self.emit, sent, live=False)
+        if reply.ending != "stop":
+            raise ModelError("the reply was cut off" if reply.ending == "cut" else "the provider filtered the reply")
+        return "".join(events.text_of(item) for item in reply.items if item["type"] == "message")

@@ -17,9 +17,10 @@ from augments.core.events import Checkpoint, Event, SubagentEvent
 from augments.core.spec import Spec
 from augments.core.tasks import to_thread
 from augments.core.text import clip
-from augments.core.tools import MODES, ApprovalPending, ApprovalRequest, CapabilityResult, Effect, Tool, ToolCall
+from augments.core.tools import MODES, ApprovalPending, ApprovalRequest, CapabilityResult, Effect, ToolCall
 from augments.policy.credentials import SANDBOX
 from augments.runner.context import Options, ParentRun, RunContext
+from augments.runner.gate.toolset import Delegating
 from augments.runner.result import RunResult
 from augments.runner.storage.fork import fork
 from augments.runner.storage.log import RunLog
@@ -40,7 +41,7 @@ class _Task(Spec):
     """All that it needs to know: it sees none of this conversation."""
 
 
-class SubagentTool(Tool[_Task]):
+class SubagentTool(Delegating):
     """Calling it only reads. Each of the subagent's own calls is judged by itself."""
 
     parameters = _Task
@@ -50,9 +51,13 @@ class SubagentTool(Tool[_Task]):
     def __init__(self, parent: RunContext, spec: Subagent, owner: str, *, start: Begin, resume: Begin) -> None:
         self._parent, self._spec, self._owner = parent, spec, owner
         self._start, self._resume = start, resume
-        self._shared = spec.workspace == "shared"
+        self.shares_workspace = spec.workspace == "shared"
         about = spec.description or clip(getattr(spec.agent, "instructions", ""), 300)
-        where = "in this workspace" if self._shared else "on a copy of this workspace, and gives you its diff to apply"
+        where = (
+            "in this workspace"
+            if self.shares_workspace
+            else "on a copy of this workspace, and gives you its diff to apply"
+        )
         self.name = spec.name
         self.description = f"Give a task to the agent {spec.name}. It works {where}. {about}".strip()
 
@@ -75,10 +80,10 @@ class SubagentTool(Tool[_Task]):
         parent = run.agent
         mode = min(own.mode, parent.mode, key=lambda mode: len(MODES[mode]))
         read_only = own.sandbox.mode == "read-only"
-        if (read_only or mode == "plan") and self._shared and run.session.enforcement.mode != "read-only":
+        if (read_only or mode == "plan") and self.shares_workspace and run.session.enforcement.mode != "read-only":
             raise ToolError(f"{self.name} is declared read-only, and this workspace is not; it needs `workspace: fork`")
         inherited = {"model": parent.model, "model_settings": parent.model_settings} if own.model is None else {}
-        held = [] if self._shared else [handle for handle in run.credentials if handle.subject == SANDBOX]
+        held = [] if self.shares_workspace else [handle for handle in run.credentials if handle.subject == SANDBOX]
         return own.replace(
             mode=mode,
             sandbox=parent.sandbox.replace(mode="read-only") if read_only else parent.sandbox,
@@ -121,20 +126,20 @@ class SubagentTool(Tool[_Task]):
         parent = self._parent
         if len(parent.ancestors) >= MAX_DEPTH:
             raise ToolError(f"subagents go only {MAX_DEPTH} deep; do this yourself")
-        files = None if self._shared else await self._fork()
+        files = None if self.shares_workspace else await self._fork()
         agent = await to_thread(self._agent)
         requests = [lease.replace(max_uses=None) for lease in launch_leases(agent)]  # its own leases count their uses
         brokers = [broker.for_child(self._owner, requests) for broker in parent.permissions.brokers]
         options = Options(
             info=parent.options.info,
             approve=partial(self._forward_request, call),
-            session=parent.session if self._shared else None,
+            session=parent.session if self.shares_workspace else None,
             parent=ParentRun(run=parent, brokers=brokers, fork=files, on_event=partial(self._forward_event, call)),
         )
         try:
             result = await begin(agent, work, options)
         except AugmentsError as error:
-            if self._shared or error.run_id is None or isinstance(error, StateError):
+            if self.shares_workspace or error.run_id is None or isinstance(error, StateError):
                 raise
             return await self._failure(error.run_id, f"{self.name} failed: {error}")
         if result.status == "paused":
@@ -145,7 +150,7 @@ class SubagentTool(Tool[_Task]):
 
     async def _answer(self, run_id: str, output: Any, changes: Changes) -> CapabilityResult:
         text = CapabilityResult(True, output).text
-        if not self._shared:
+        if not self.shares_workspace:
             text += f"\n\n{await self._hand_over(run_id, changes)}"
         return CapabilityResult(True, text, metadata={"run_id": run_id})
 

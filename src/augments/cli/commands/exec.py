@@ -110,7 +110,7 @@ async def _relay(session: "SandboxSession", argv: list[str]) -> "ExecResult":
 
 
 class _Outlet:
-    """A pipe or a file gets the exact bytes. A terminal gets nothing that it would obey."""
+    """Writes the exact bytes to a pipe or a file, and escapes control characters on a terminal."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -125,7 +125,7 @@ def gc_command(
 
 
 def _sweep(only: str | None) -> tuple[list[str], bool]:
-    """What was removed, and whether a backend that must be there could not be swept."""
+    """Return what was removed, and whether a required backend failed."""
     from augments.sandbox.backends import SANDBOXES
     from augments.sandbox.backends.sweeping import crashed
 

@@ -51,7 +51,7 @@ def warn(text: str) -> None:
 
 
 def one_line(text: str) -> str:
-    """For a name that could else pass for several lines of ours."""
+    """Escape newlines, so that a name stays on one line."""
     return text.replace("\n", "\\n")
 
 
@@ -108,7 +108,8 @@ def interruptible(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
 def cost(usage: "Usage") -> str:
     dollars = "cost unknown" if usage.cost is None else f"${usage.cost:.{4 if 0 < usage.cost < 1 else 2}f}"
-    return f"{usage.total_tokens:,} tokens, {dollars}"
+    cached = f" ({usage.cached_share:.0%} of input from cache)" if usage.cached_tokens else ""
+    return f"{usage.total_tokens:,} tokens{cached}, {dollars}"
 
 
 def headline(agent: str, task: str) -> str:

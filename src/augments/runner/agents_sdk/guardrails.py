@@ -26,4 +26,6 @@ async def _tripped(name: str, running: Awaitable[Any]) -> Any:
     with agents.guardrail_span(name, disabled=agents.get_current_trace() is None) as span:
         result = await running
         span.span_data.triggered = result.output.tripwire_triggered
+    if result.output.tripwire_triggered and (enclosing := agents.get_current_span()):
+        enclosing.set_error({"message": "Guardrail tripwire triggered", "data": {"guardrail": name}})
     return result if result.output.tripwire_triggered else None

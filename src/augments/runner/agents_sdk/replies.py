@@ -1,35 +1,9 @@
-"""Turn a model's response into conversation items, and repair the mistakes of small models that would end a run."""
+"""Convert replies and usage to and from openai-agents' forms."""
 
-import json
-import re
-import secrets
-from collections.abc import Container
-from contextlib import suppress
-from typing import cast
+import agents
+from openai.types.responses import Response
 
-from agents import ModelResponse
-
-from augments.core.events import Item, calls_in
-from augments.core.text import encodable
-
-_FENCE = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
-
-
-def as_items(response: ModelResponse, used_ids: Container[str], *, structured: bool) -> list[Item]:
-    """Each call gets a unique id. A `structured` answer loses the code fence around its JSON."""
-    items = [as_input(item) for item in cast(list[Item], response.to_input_items())]
-    ids: set[str] = set()
-    for call in calls_in(items):
-        if not call.get("call_id") or call["call_id"] in used_ids or call["call_id"] in ids:
-            call["call_id"] = f"call_{secrets.token_hex(8)}"
-            call.pop("id", None)
-        ids.add(call["call_id"])
-        if _has_lone_surrogate(call["arguments"]):
-            call["arguments"] = '"text with half of a surrogate pair"'
-    for part in (part for item in items if structured and item["type"] == "message" for part in item["content"]):
-        if fenced := _FENCE.fullmatch(part.get("text", "")):
-            part["text"] = fenced[1]
-    return items
+from augments.core.events import Item, Usage
 
 
 def as_input(item: Item) -> Item:
@@ -38,8 +12,13 @@ def as_input(item: Item) -> Item:
     return {key: value for key, value in item.items() if key != "status" or not is_rejected}
 
 
-def _has_lone_surrogate(arguments: str) -> bool:
-    if "\\ud" in arguments.lower():
-        with suppress(ValueError, RecursionError):
-            arguments = json.dumps(json.loads(arguments), ensure_ascii=False)
-    return encodable(arguments) != arguments
+def as_sdk_usage(usage: Usage) -> agents.Usage:
+    counts = agents.Usage(1, usage.input_tokens, output_tokens=usage.output_tokens, total_tokens=usage.total_tokens)
+    cached = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    counts.input_tokens_details = counts.input_tokens_details.model_copy(update=cached)
+    return counts
+
+
+def as_response(items: list[Item], usage: Usage) -> agents.ModelResponse:
+    (response := agents.ModelResponse([], as_sdk_usage(usage), None)).output = Response.construct(output=items).output
+    return response

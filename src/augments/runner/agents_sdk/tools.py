@@ -1,6 +1,5 @@
 """Convert between openai-agents' function tools and ours."""
 
-import asyncio
 import json
 from typing import Any, cast
 
@@ -9,10 +8,11 @@ from agents.tool_context import ToolContext
 
 from augments.core.errors import SandboxLostError, ToolError
 from augments.core.events import Item, text_of
-from augments.core.tasks import maybe_await
+from augments.core.tasks import active_timeout, maybe_await
 from augments.core.tools import CapabilityResult, Effect, FatalError, Tool, ToolCall
 from augments.runner.agents_sdk.output import check_arguments
 
+_LATE = "the tool's timeout has passed"
 _PARTS = (agents.ToolOutputText, agents.ToolOutputImage, agents.ToolOutputFileContent)
 
 
@@ -55,10 +55,10 @@ class GatedFunction(Tool[dict[str, Any]]):
         errors: list[Exception] = []
         context = self._tool_context(call, errors)
         try:
-            async with asyncio.timeout(self._tool.timeout_seconds) as deadline:
+            async with active_timeout(self._tool.timeout_seconds, _LATE):
                 output = await self._tool.on_invoke_tool(context, context.tool_arguments)
-        except TimeoutError:
-            if not deadline.expired():
+        except TimeoutError as error:
+            if str(error) != _LATE:  # the tool raised it
                 raise
             late = agents.ToolTimeoutError(self.name, self._tool.timeout_seconds or 0)
             if self._tool.timeout_behavior == "raise_exception":

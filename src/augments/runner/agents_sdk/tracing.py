@@ -7,6 +7,8 @@ from typing import Any
 
 import agents
 
+from augments.core.tools import CapabilityResult
+
 _AGENT_SPAN: ContextVar[agents.AgentSpanData] = ContextVar("agent_span")
 
 
@@ -63,12 +65,18 @@ def for_model(enabled: bool) -> agents.ModelTracing:
 
 
 @contextmanager
-def call_span(name: str, arguments: str) -> Iterator[Callable[[str], None]]:
+def call_span(name: str, arguments: str) -> Iterator[Callable[[CapabilityResult], None]]:
     """Yields a function that takes the call's result."""
+
+    def note(result: CapabilityResult) -> None:
+        span.span_data.output = result.text if with_data else None
+        if not result.success:
+            span.set_error({"message": "Error running tool", "data": {"error": span.span_data.output}})
+
     with agents.function_span(name) as span:
         with_data = span.export() is not None and _may_hold_data()
         span.span_data.input = arguments if with_data else None
-        yield lambda output: setattr(span.span_data, "output", output if with_data else None)
+        yield note
 
 
 def _may_hold_data() -> bool:

@@ -22,10 +22,11 @@ from augments.policy.redaction import holds_mask
 from augments.runner.gate.approvals import Approvals
 from augments.runner.gate.hooks import HookRunner
 from augments.runner.gate.permissions import Permissions
-from augments.runner.gate.toolset import Toolset
+from augments.runner.gate.toolset import Delegating, Toolset
 from augments.runner.services import Services
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.event_log import EventLog
+from augments.runner.storage.sealing import Sealer
 from augments.sandbox.capabilities.authoring.functions import RUNNING, ToolContext
 from augments.sandbox.session.session import SandboxSession
 
@@ -60,15 +61,21 @@ class Gate:
         """Run the calls of one reply. A refusal or a tool's error is a result; only what ends the run is raised.
 
         They start in order. A write or a command ends before the next call starts, and other calls may overlap.
+        A subagent in the same workspace may write, so only other subagents overlap with it.
         """
         tasks: list[asyncio.Task[CapabilityResult]] = []
+        subagents: list[asyncio.Task[CapabilityResult]] = []
         try:
             for call in calls:
+                is_subagent = isinstance(tool := tools.gated.get(call["name"]), Delegating) and tool.shares_workspace
+                if subagents and not is_subagent:
+                    await asyncio.wait(subagents)
                 must_wait = any([isinstance(task.result(), Pending) for task in tasks if task.done()])  # noqa: C419
                 next_may_start = asyncio.Event()
                 run = partial(self._call, tools, call, must_wait, next_may_start)
                 tasks.append(task := asyncio.ensure_future(around(call, run)))
                 task.add_done_callback(lambda _, event=next_may_start: event.set())  # type: ignore[misc]
+                subagents += [task] * is_subagent
                 await next_may_start.wait()
             return [task.result() for task in tasks] if all(t.done() for t in tasks) else await asyncio.gather(*tasks)
         except BaseException:
@@ -83,7 +90,7 @@ class Gate:
             lock, released = _ENCLOSING.get((None, next_may_start))
             if lock is not self.order or released.is_set():  # a tool or hook that makes a call has the lock already
                 await slot.enter_async_context(self.order)
-            _ENCLOSING.set((self.order, next_may_start))
+                _ENCLOSING.set((self.order, next_may_start))
 
             async def release() -> None:
                 await slot.aclose()
@@ -98,7 +105,7 @@ class Gate:
             except Exception as error:
                 result = _failure(error)
             result = self._cut(await self._redact(result), name in tools.gated and tools.gated[name].whole_result)
-            self.log.emit(_as_event(call["call_id"], name, result))
+            self.log.emit(_as_event(call["call_id"], name, result, Sealer(self.log.redactor)))
             return result
 
     async def _check_and_run(
@@ -114,7 +121,7 @@ class Gate:
         intent = ActionIntent(call.id, tools.subjects[name], name, tool.effect, resources or (f"tool:{name}",))
         self.permissions.check(intent)
         try:
-            request = await self._screen(tool, arguments, call, intent)
+            request = await self._screen(tool, arguments, call, intent, must_wait)
         except (ToolError, OSError):
             if not must_wait:  # otherwise it may pass once the earlier call has run
                 raise
@@ -138,7 +145,7 @@ class Gate:
         return await self.hooks.after_tool(call, result)
 
     async def _screen(
-        self, tool: Tool[Any], arguments: Any, call: ToolCall, intent: ActionIntent
+        self, tool: Tool[Any], arguments: Any, call: ToolCall, intent: ActionIntent, must_wait: bool
     ) -> ApprovalRequest | None:
         """Raise if the tool or a hook forbids the call. Return a request if it needs approval."""
         if tool.effect != Effect.READ and not tool.takes_masks and holds_mask(repr(call.arguments)):
@@ -146,6 +153,8 @@ class Gate:
         screened = await tool.screen(arguments, call)
         verdicts = await self.hooks.before_tool(call)
         if verdicts and verdicts[-1].action == "deny":
+            if must_wait:  # the hooks are asked again when its turn comes
+                return None
             self.permissions.deny(intent, "hook", f"denied: {verdicts[-1].reason}")
         reason = self.approvals.reason_to_ask(call, screened, verdicts)
         return ApprovalRequest(**vars(call), reason=reason, diff=await tool.preview(arguments)) if reason else None
@@ -236,12 +245,12 @@ def _failure(error: Exception) -> CapabilityResult:
     return CapabilityResult(False, error=message)
 
 
-def _as_event(call_id: str, tool: str, result: CapabilityResult) -> ToolFinished:
+def _as_event(call_id: str, tool: str, result: CapabilityResult, sealer: Sealer) -> ToolFinished:
     return ToolFinished(
         call_id=call_id,
         tool=tool,
         success=result.success,
         output=result.text,
         metadata=result.metadata,
-        attachments=list(result.attachments),
+        attachments=list(map(sealer.seal, result.attachments)),
     )

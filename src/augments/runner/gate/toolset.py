@@ -11,6 +11,12 @@ from augments.core.tools import MODES, Effect, Tool
 from augments.models.spec import is_from_agents
 
 
+class Delegating(Tool[Any]):
+    """A tool that runs another agent, whose calls pass a gate of their own."""
+
+    shares_workspace: bool
+
+
 def check_gateable(tools: Iterable[Any], agent: SandboxAgent) -> None:
     for tool in tools:
         if isinstance(tool, Tool) or is_from_agents(tool, "FunctionTool"):

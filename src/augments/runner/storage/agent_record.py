@@ -27,7 +27,7 @@ def mask_key() -> str:
 
 
 def _asks(agent: SandboxAgent) -> dict[str, str]:
-    """By digest, since one may quote a secret. A link or a named file that has changed can make a new ask."""
+    """What the agent needs trust for, by hash, since that may hold secrets. A changed link or file can add to it."""
     if not agent._files:
         return {}
     folder = agent._files[0].parent

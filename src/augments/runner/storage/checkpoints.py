@@ -66,7 +66,7 @@ class Checkpoints:
             journal.append(self.file, b"\n".rjust(logged - self.size), durable=True)
 
     def add(self, state: Mapping[str, Any] | None, changes: Changes | None, saved: SavedWorkspace | None) -> None:
-        """Store what is new of what is given. On return it is on disk, and so are the files that it names."""
+        """Store what changed since the last checkpoint. On return it is on disk, with the files that it refers to."""
         maps: dict[str, Mapping[str, Any]] = {} if state is None else {"state": state}
         if changes is not None:
             maps["changes"] = changes_as_data(changes)

@@ -115,7 +115,7 @@ def expired(older_than: float) -> list[RunLog]:
 
 
 def has_unapplied(log: RunLog) -> bool:
-    """One that cannot be read may have."""
+    """An unreadable run counts as having unapplied changes."""
     try:
         return log.file.exists() and applied(log) in ("no", "partly")
     except StateError:

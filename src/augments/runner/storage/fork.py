@@ -64,7 +64,7 @@ def _copy(source: RunLog, start: events.RunStarted, kept: list[Event], reason: s
 
 
 def _ending(saved: SavedRun, reason: str) -> events.RunFinished:
-    if saved.conversation.reply and not saved.conversation.calls:
+    if saved.conversation.reply and not (saved.conversation.calls or saved.conversation.problem):
         answer = events.text_of(saved.conversation.reply[-1])
         return events.RunFinished(status="completed", reason=reason, final_output=answer, usage=saved.usage)
     return events.RunFinished(status="paused" if saved.asked else "stopped", reason=reason, usage=saved.usage)

@@ -172,7 +172,7 @@ class RunLog:
         return is_locked(self.folder / "lock")
 
     def checkpoints(self) -> Checkpoints:
-        """As of the last that the log names. If it was cut short before the first, as of the last that is whole."""
+        """As of the last checkpoint in the log. If the log was cut before its first, as of the last complete one."""
         records = (record for _, record in self._never_empty(journal.records(self.file, LOG_FORMAT)))
         size = max((int(record["size"]) for record in records if record.get("type") == "checkpoint"), default=0)
         if not size and (file := self.folder / checkpoints.NAME).exists():

@@ -166,7 +166,12 @@ def with_ignored(changes: Changes, files: Mapping[str, Node], paths: Iterable[st
     if not more:
         return changes
     skipped = {top: why for top, why in changes.skipped.items() if top.removesuffix("/") not in named}
-    return replace(changes, files=(*changes.files, *more), skipped=skipped, _by_name=frozenset(c.path for c in more))
+    return replace(
+        changes,
+        files=tuple(sorted([*changes, *more], key=lambda change: change.path)),
+        skipped=skipped,
+        _by_name=frozenset(c.path for c in more),
+    )
 
 
 def has_work(changes: Changes) -> bool:

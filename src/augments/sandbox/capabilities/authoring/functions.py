@@ -12,7 +12,7 @@ from typing import Any, get_type_hints, overload
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from augments.core.errors import ConfigError, ToolError, unknown
-from augments.core.tasks import maybe_await
+from augments.core.tasks import maybe_await, on_own_thread
 from augments.core.tools import CapabilityResult, Effect, Tool, ToolCall
 from augments.sandbox.session.session import SandboxSession
 
@@ -85,7 +85,7 @@ class TypedTool(Tool[Any]):
         try:
             is_async = inspect.iscoroutinefunction(self._function)
             output = await maybe_await(
-                self._function(**given) if is_async else await asyncio.to_thread(self._function, **given)
+                self._function(**given) if is_async else await on_own_thread(partial(self._function, **given))
             )
         except asyncio.CancelledError:
             context.cancelled.set()

@@ -33,7 +33,7 @@ class StaticCompactionPolicy(CompactionPolicy):
 
 
 class DynamicCompactionPolicy(CompactionPolicy):
-    """Compact when a request would pass a share of what the model accepts."""
+    """Compact when a request would pass a share of the window, or of the size at which the price rises."""
 
     type: Literal["dynamic"] = "dynamic"
     threshold: Annotated[float, Safe(), Field(gt=0, le=1)] = 0.9
@@ -47,8 +47,9 @@ POLICIES = Registry(
 )
 
 
-def threshold(policy: CompactionPolicy | None, window: int | None) -> int:
+def threshold(policy: CompactionPolicy | None, window: int | None, price_tier: int | None = None) -> int:
     """The most tokens that a request may have."""
+    window = min(filter(None, (window, price_tier)), default=None)
     match policy or DynamicCompactionPolicy():
         case StaticCompactionPolicy(threshold=tokens):
             return tokens
@@ -104,7 +105,7 @@ class CompactionCapability(SandboxCapability):
             self._ceiling = min(int(size * 0.8), threshold(None, window))
         else:
             self._accepted = max(self._accepted, self._sent)
-        limit = threshold(self.policy, window)
+        limit = threshold(self.policy, window, await services.price_tier())
         limit = min(limit, self._ceiling or limit)
         if services.overflowed and not window:
             # There is one more try and no limit to go by, so aim at about what the model has accepted before.
@@ -124,10 +125,10 @@ class CompactionCapability(SandboxCapability):
                 f"the prompt and tool schemas alone take about {fixed:,} tokens, and a request may have {limit:,}; "
                 "shorten the instructions, offer fewer tools, or use a model with a larger window"
             )
-        plan = await on_thread(cut, services.history, limit - fixed)
+        plan = await on_thread(cut, history := services.history, limit - fixed)
         if plan.dropped or plan.shortened:
             window = await services.context_window(self.model) if self.model else None
-            summary = await summarize(services, self.model, plan, min(limit, window or limit))
+            summary = await summarize(services, self.model, history, plan, min(limit, window or limit))
             await services.replace_history(plan.rebuilt(summary), f"compacted, at about {size:,} of {limit:,} tokens")
             self._compacted, self._sent = True, services.request_tokens()[0]
             if plan.lost_skills:

@@ -1,0 +1,82 @@
+"""Change a history into one that a server accepts."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from augments.core.events import Item, text_of
+
+_ATTACHMENTS = ("input_image", "input_file")
+_ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning(?![_.]effort)", re.IGNORECASE)
+_ABOUT_ATTACHMENTS = re.compile(r"image|vision|multi-?modal|media.type|pdf|file_data|document", re.IGNORECASE)
+_ABOUT_CONTENT = re.compile(
+    r"content.(filter|policy|management|exists risk)|moderation|inappropriate|invalid.(prompt|character|utf|unicode)"
+    r"|(messages|input|contents)[.\[]\d+",
+    re.IGNORECASE,
+)
+
+
+def is_from_model(item: Item) -> bool:
+    kind = item.get("type") or ""
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+
+
+def readable(items: Sequence[Item], can_read: Callable[[Item], bool]) -> list[Item]:
+    """Without empty replies, and without reasoning that the server cannot read or that nothing follows."""
+    kept: list[Item] = []
+    for from_model, group in groupby(items, key=is_from_model):
+        reply = [item for item in group if item.get("role") != "assistant" or text_of(item).strip()]
+        while from_model and reply and reply[-1].get("type") == "reasoning":
+            reply.pop()
+        if from_model and not all(can_read(item) for item in reply if item.get("type") == "reasoning"):
+            # With its id, an item is refused unless the reasoning that came with it is there too.
+            reply = [_without_id(item) for item in reply if item.get("type") != "reasoning"]
+        kept += reply
+    return kept
+
+
+def _without_id(item: Item) -> Item:
+    if item.get("type") == "message":
+        return {"role": "assistant", "content": text_of(item)}
+    return {key: value for key, value in item.items() if key != "id" or item.get("type") != "function_call"}
+
+
+def attachments_apart(items: Sequence[Item]) -> list[Item]:
+    """An image in a tool result would be dropped, so move each to a message after the results."""
+    moved: list[Item] = []
+    for are_results, group in groupby(items, key=lambda item: item.get("type") == "function_call_output"):
+        attachments: list[Item] = []
+        for item in group:
+            if are_results and isinstance(item["output"], list):
+                attachments += [part for part in item["output"] if part["type"] != "input_text"]
+                item = {**item, "output": text_of(item) or "See the next message."}
+            moved.append(item)
+        if attachments:
+            preface = {"type": "input_text", "text": "From the tool results:"}
+            moved.append({"role": "user", "content": [preface, *attachments]})
+    return moved
+
+
+def repairs(items: Sequence[Item], complaint: str) -> Iterator[tuple[str, list[Item]]]:
+    """Histories to try after a server has refused this one, each with what was removed. The least loss comes first."""
+    if _ABOUT_REASONING.search(complaint) and any(item.get("type") == "reasoning" for item in items):
+        yield "earlier reasoning", readable(items, lambda item: False)
+    note = f"[removed, because the model's server refused it: {complaint[:200]}]"
+    last_reply = max((index for index, item in enumerate(items) if is_from_model(item)), default=len(items))
+    if _ABOUT_ATTACHMENTS.search(complaint):
+        tried = [list(items)]
+        for start in (last_reply, 0):
+            if (fewer := [*items[:start], *(_without_attachments(i, note) for i in items[start:])]) not in tried:
+                tried.append(fewer)
+                yield "an image or a file", fewer
+    if _ABOUT_CONTENT.search(complaint):
+        ending = [i | {"output": note} if i.get("type") == "function_call_output" else i for i in items[last_reply:]]
+        if ending != list(items[last_reply:]):
+            yield "the last tool results", [*items[:last_reply], *ending]
+
+
+def _without_attachments(item: Item, note: str) -> Item:
+    key = "output" if "output" in item else "content"
+    if not isinstance(parts := item.get(key), list):
+        return item
+    return item | {key: [{"type": "input_text", "text": note} if p.get("type") in _ATTACHMENTS else p for p in parts]}
