@@ -140,7 +140,7 @@ async def turns():
             name="long",
             model={"script": [*calls, {"say": "done"}], "context_window": window},
             capabilities=["shell", CompactionCapability(model={"script": [{"say": "Notes."}] * 1000})],
-            budget={"turns": 1001},
+            budget={"turns": 1001, "repeats": None},
         )
         async with part(f"1,000 turns with a command each, in a window of {window:,}") as facts:
             events = Runner.run_streamed(agent, "Count.")

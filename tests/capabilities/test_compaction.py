@@ -20,12 +20,16 @@ def fetch(page: int, words: int = 100) -> str:
     return f"page-{page}-begins " + "lorem ipsum " * (words // 2)
 
 
+def is_for_a_summary(request):
+    return not request.tools or "about to be shortened" in json.dumps(request.items[-1])
+
+
 def working(server, turns, summary=lambda request: Reply("Finished: some pages."), reply=None):
-    """Have the server call tools for so many turns. A request without tools is for a summary."""
+    """Have the server call tools for so many turns."""
     pages = iter(range(turns))
 
     def answer(request):
-        if not request.tools:
+        if is_for_a_summary(request):
             return summary(request)
         page = next(pages, None)
         return Reply("done") if page is None else reply(page) if reply else calling("fetch", page=page)
@@ -98,7 +102,7 @@ async def test_a_second_overflow_in_a_row_is_an_error(server):
     working(server, 100, reply=lambda page: calling("fetch", page=page) if page < 20 else refusal)
     with pytest.raises(ContextError, match="too long"):
         await Runner.run(long_running(server.model()), TASK)
-    assert sum(bool(request.tools) for request in server.requests) == 22
+    assert sum(not is_for_a_summary(request) for request in server.requests) == 22
 
 
 async def test_a_prompt_that_alone_is_too_big_is_one_error_with_sizes(server):
@@ -171,7 +175,7 @@ def test_the_estimate_does_not_undercount_dense_text():
 
 async def test_a_huge_result_is_survived_when_the_server_never_names_its_limit(server):
     server.window, server.replies = 4096, [calling("run_command", command="seq 100000"), Reply("done")]
-    server.answer = lambda request: server.replies.pop(0) if request.tools else Reply("Notes.")
+    server.answer = lambda request: Reply("Notes.") if is_for_a_summary(request) else server.replies.pop(0)
     result = await Runner.run(agent(model=server.model(), capabilities=["compaction", "shell"]), "go")
     assert (result.final_output, server.rejected) == ("done", ["too long"])
 
@@ -181,10 +185,10 @@ async def test_a_long_skill_arrives_whole_and_outlasts_compactions(server):
     skill = {"type": "inline", "name": "long", "description": "Long.", "content": steps}
     server.replies = [
         calling("load_skill", name="long"),
-        *[calling("run_command", command="seq 300")] * 20,
+        *[calling("run_command", command=f"seq {300 + number}") for number in range(20)],
         Reply("ok"),
     ]
-    server.answer = lambda request: server.replies.pop(0) if request.tools else Reply("Notes.")
+    server.answer = lambda request: Reply("Notes.") if is_for_a_summary(request) else server.replies.pop(0)
     capabilities = ["compaction", "shell", {"type": "skills", "sources": [skill]}]
     result = await Runner.run(agent(model=server.model(context_window=8000), capabilities=capabilities), "go")
     assert len(logged(result, "history_replaced")) > 1

@@ -97,7 +97,7 @@ async def test_a_lasting_failure_ends_the_run_with_its_cause(server, reply, requ
 async def test_a_reply_that_is_not_json_is_named(server, api, kind):
     server.replies = [Reply(body="data: [DONE]", headers={"content-type": kind})]
     with pytest.raises(ModelError, match="failed: its reply is not the JSON that this API gives; check base_url"):
-        await Runner.run(agent(model=server.model(api=api)), "go")
+        await Runner.run(agent(model=server.model(api=api, stream=kind == "text/html")), "go")
 
 
 async def test_a_404_from_a_bare_address_suggests_v1(server):
@@ -174,56 +174,6 @@ async def test_a_call_id_that_the_model_uses_twice_is_mended(server):
     server.replies = [calling("run_command", command="true")] * 2 + [Reply("done")]
     result = await Runner.run(agent(model=server.model()), "go")
     assert len({event.call_id for event in logged(result, "tool_finished")}) == 2
-
-
-async def test_anthropic_is_reached_through_the_extra(server, monkeypatch):
-    pytest.importorskip("any_llm")
-    with pytest.raises(ConfigError, match="set ANTHROPIC_API_KEY"):
-        await Runner.run(agent(model="anthropic/claude-sonnet-4-5"), "go")
-
-    def message(stop, content):
-        usage = {"input_tokens": 5, "output_tokens": 5}
-        head = {"id": "m", "type": "message", "role": "assistant", "model": "claude", "usage": usage}
-        return Reply(body={**head, "stop_reason": stop, "content": [content]})
-
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropic-secret")
-    use = {"type": "tool_use", "id": "t1", "name": "run_command", "input": {"command": "echo $((6*7))"}}
-    server.replies = [
-        failing(529, "busy"),
-        message("tool_use", use),
-        message("end_turn", {"type": "text", "text": "done"}),
-    ]
-    model = {"name": "claude", "provider": "anthropic", "base_url": server.url.removesuffix("/v1")}
-    result = await Runner.run(agent(model=model), "go")
-    last = server.requests[-1]
-    assert (result.final_output, last.path, last.headers["x-api-key"]) == ("done", "/v1/messages", "none")
-    assert "42" in last.text
-
-
-async def test_gemini_is_reached_through_the_extra(server, monkeypatch):
-    pytest.importorskip("google.genai")
-
-    def candidate(part):
-        usage = {"promptTokenCount": 5, "candidatesTokenCount": 5, "totalTokenCount": 10}
-        content = {"role": "model", "parts": [part]}
-        return Reply(body={"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": usage})
-
-    monkeypatch.setenv("GEMINI_API_KEY", "gemini-secret")
-    use = {"functionCall": {"name": "run_command", "args": {"command": "echo $((6*7))"}}}
-    server.replies = [candidate(use), candidate({"text": "done"})]
-    model = {"name": "gemini-2.5-pro", "provider": "gemini", "base_url": server.url.removesuffix("/v1")}
-    result = await Runner.run(agent(model=model), "go")
-    last = server.requests[-1]
-    assert (result.final_output, "42" in last.text, "gemini-secret" in str(last.headers)) == ("done", True, False)
-
-
-@pytest.mark.parametrize("stream", [True, False])
-async def test_a_reply_that_is_cut_off_does_not_complete_the_run(server, stream):
-    server.replies = [Reply("I will now cal", finish="length")]
-    async with Runner.run_streamed(agent(model=server.model(stream=stream)), "go") as events:
-        async for _ in events:
-            pass
-    assert (events.result.status, "cut off" in events.result.reason) == ("stopped", True)
 
 
 async def test_a_model_of_the_users_own_need_not_stream():

@@ -17,7 +17,10 @@ KEY = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 ALL = [getattr(vendors, name) for name in vendors.__all__ if name != "Say"]
 
 
-@pytest.fixture(params=ALL)
+SAME_FORMAT = (vendors.Azure, vendors.Bedrock, vendors.Vertex)
+
+
+@pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.slow] * (kind in SAME_FORMAT)) for kind in ALL])
 def vendor(request):
     with request.param() as server:
         yield server

@@ -10,6 +10,7 @@ from support.agents import agent, logged
 from support.raw_model import RawModel, function_call, message
 
 from augments import CapabilityResult, Hook, ModelError, Runner, SandboxCapability, Verdict, tool
+from augments.models.history import readable
 from augments.runner.conversation import Conversation
 
 SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
@@ -85,7 +86,7 @@ async def outcome(running):
 
 @pytest.mark.parametrize("seed", range(8))
 async def test_the_log_replayed_gives_each_history_that_the_model_was_sent(seed, monkeypatch):
-    monkeypatch.setattr("augments.models.client.attachments_apart", list)  # as for the Responses API
+    monkeypatch.setattr("augments.models.wires.sdk.attachments_apart", list)  # as for the Responses API
     chance = random.Random(seed)
     declared = random_agent(chance, model := RandomModel(chance))
     run = await outcome(Runner.run(declared, f"use {SECRET}"))
@@ -99,7 +100,8 @@ async def test_the_log_replayed_gives_each_history_that_the_model_was_sent(seed,
     for event in logged(run):
         histories += [replayed.history] if event.type == "model_replied" else []
         replayed.apply(event)
-    assert histories == [request.items for request in model.requests]
+    # A request leaves out empty replies, which servers refuse.
+    assert [readable(history, lambda item: True) for history in histories] == [r.items for r in model.requests]
     assert (len(histories) > 2, SECRET in str(histories)) == (True, False)
     assert getattr(run, "history", replayed.history) == replayed.history
     for history in histories:

@@ -71,7 +71,7 @@ async def test_a_budget_stops_the_run_and_keeps_its_changes(server, budget, requ
 
 
 async def test_the_default_budget_is_200_turns():
-    result = await Runner.run(agent(*[call("read_file", path="a")] * 201), "go")
+    result = await Runner.run(agent(*(call("read_file", path=f"a{n}") for n in range(201))), "go")
     assert (result.reason, result.usage.requests) == ("the budget of 200 turns is spent", 200)
 
 

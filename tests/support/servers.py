@@ -143,7 +143,7 @@ def _chat(request, reply, calls):
     head = {"id": "chat", "created": 1, "model": request.body["model"]}
     usage = {"prompt_tokens": request.tokens, "completion_tokens": 10, "total_tokens": request.tokens + 10}
     made = [{"id": id, "type": "function", "function": {"name": name, "arguments": text}} for id, name, text in calls]
-    finish = "tool_calls" if calls else reply.finish
+    finish = "tool_calls" if calls and reply.finish == "stop" else reply.finish
     message = {"role": "assistant", "content": reply.text, "tool_calls": made or None}
     choice = {"index": 0, "message": message, "finish_reason": finish}
     deltas = [{"role": "assistant"}, *({"content": half} for half in _halves(reply.text))]

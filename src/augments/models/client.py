@@ -16,7 +16,7 @@ from augments.core.tasks import active_timeout
 from augments.core.tokens import fetch_vocabulary
 from augments.models.endpoint import Endpoint, resolve
 from augments.models.facts import Facts, look_up, served_window
-from augments.models.failures import Failure, NotStreamed, RequestRefused, causes, diagnose
+from augments.models.failures import Failure, NotStreamed, RequestRefused, diagnose
 from augments.models.history import readable
 from augments.models.player import Player
 from augments.models.providers import connect
@@ -104,6 +104,8 @@ class Client:
             except AugmentsError:
                 raise
             except Exception as error:
+                if isinstance(ours := error.__cause__, ModelError):  # OpenAI's client wraps what its hook raises
+                    raise ours from None
                 failure = diagnose(error)
                 if (adaptations := adaptations + 1) <= _MAX_ADAPTATIONS + attempt and self._adapt(error, failure):
                     continue
@@ -167,7 +169,7 @@ class Client:
         refused = failure.status in (400, 422)
         if refused and self._wire.adapt(failure.summary):
             return True
-        not_streamed = any(isinstance(cause, NotStreamed | NotImplementedError) for cause in causes(error))
+        not_streamed = isinstance(error, NotImplementedError) or (isinstance(error, NotStreamed) and not self._reached)
         if self.spec.stream and (not_streamed or (refused and _CANNOT_STREAM.match(failure.summary))):
             self.spec = self.spec.replace(stream=False)
             return True

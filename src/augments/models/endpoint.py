@@ -26,6 +26,8 @@ class Provider(NamedTuple):
     url: str | None = None
     url_variable: str = ""
     local: bool = False
+    redirect: str = ""
+    """A variable with which its own client goes to another address."""
 
 
 _PROVIDERS = {
@@ -38,9 +40,9 @@ _PROVIDERS = {
     ),
     "ollama": Provider("chat", (), None, "http://localhost:11434/v1", local=True),
     "anthropic": Provider("messages", ("ANTHROPIC_API_KEY",)),
-    "vertexaianthropic": Provider("messages"),
+    "vertexaianthropic": Provider("messages", redirect="ANTHROPIC_VERTEX_BASE_URL"),
     "azureanthropic": Provider("messages"),
-    "bedrock": Provider(needs=("boto3", "bedrock")),
+    "bedrock": Provider(needs=("boto3", "bedrock"), redirect="AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
     "gemini": Provider(keys=("GEMINI_API_KEY", "GOOGLE_API_KEY")),
     **dict.fromkeys(("llamacpp", "llamafile", "lmstudio", "vllm"), Provider(local=True)),
 }
@@ -93,13 +95,24 @@ def resolve(model: str | ModelSpec) -> Endpoint:
         if url is None:
             raise ConfigError(f"{spec.name} needs the address of your Azure resource: set {about.url_variable}")
         url = url.rstrip("/").removesuffix("/v1").removesuffix("/openai") + "/openai/v1"
-    redirected = any(f"{provider.upper()}_{ending}" in os.environ for ending in ("BASE_URL", "API_BASE"))
+    redirects = [f"{provider.upper()}_BASE_URL", f"{provider.upper()}_API_BASE", about.redirect]
+    redirected = any(variable in os.environ for variable in redirects)
     api: Api = "chat" if provider == "openai" and url else about.api
     if api == "messages" or (provider == "bedrock" and "anthropic." in name):
         api = "messages"
     elif spec.api:
         api = spec.api
     return Endpoint(provider, name, url, api, key, url == about.url and not (redirected or about.local))
+
+
+def what_is_missing(model: object) -> str | None:
+    """The extra or the key that a model needs, if it is missing."""
+    try:
+        if isinstance(model, str | ModelSpec):
+            resolve(model)
+    except ConfigError as error:
+        return str(error)
+    return None
 
 
 def missing_key(variable: str, model: str, advice: str = "") -> ConfigError:

@@ -9,6 +9,7 @@ from typing import Any
 from augments.core.errors import ModelError
 from augments.core.text import clip
 
+NOT_JSON = "its reply is not the JSON that this API gives; check base_url and api"
 _MAX_DELAY = 60.0
 _BROKEN_LINK = {"APIConnectionError", "TransportError", "ClientConnectionError", "ClientPayloadError"}
 _BROKEN_LINK |= {"ConnectionError", "TimeoutError", "JSONDecodeError", "HTTPClientError", "ProtocolError"}
@@ -36,8 +37,23 @@ class UpstreamError(Exception):
         self.body, self.code = body, body.get("code")
 
 
-class NotStreamed(Exception):
-    """The server answered a request for a stream with something else."""
+class NotStreamed(ConnectionError):
+    """A stream had no events. The server may have ignored the request for one."""
+
+
+class WholeReply(Exception):
+    """Carries a reply past a client that would lose it: one that was not streamed, or that is `incomplete`."""
+
+    def __init__(self, body: dict[str, Any]) -> None:
+        self.body = body
+
+    @classmethod
+    def behind(cls, error: Exception) -> dict[str, Any]:
+        """The reply that this error wraps. Any other error is raised."""
+        for cause in causes(error):
+            if isinstance(cause, cls):
+                return cause.body
+        raise error
 
 
 class RequestRefused(ModelError):
@@ -103,7 +119,7 @@ def _codes(chain: list[BaseException]) -> Iterator[Any]:
 def _summary(chain: list[BaseException], status: int | None) -> str:
     if isinstance(error := chain[0], AttributeError) and error.name in _REPLY_FIELDS:
         # OpenAI's client passes on a web page or a stream as if it were the reply, and reading that then fails.
-        return "its reply is not the JSON that this API gives; check base_url and api"
+        return NOT_JSON
     bodies = (getattr(link, name, None) for link in chain for name in ("body", "details"))
     body = next((body for body in bodies if isinstance(body, dict)), {})
     detail = body["error"] if isinstance(body.get("error"), dict) else body

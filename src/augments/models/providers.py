@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 import httpx2
 from agents import OpenAIResponsesModel
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient, omit
-from openai.types.responses import Response
 
+from augments.core.errors import ModelError
 from augments.models.endpoint import Endpoint
-from augments.models.failures import NotStreamed
+from augments.models.failures import NOT_JSON, WholeReply
 from augments.models.wires.base import Wire
 from augments.models.wires.chat import OpenAIChatWire
-from augments.models.wires.sdk import Incomplete, ResponsesWire
+from augments.models.wires.sdk import ResponsesWire
 
 _FINISHED = re.compile(rb'"finish_reason"\s*:\s*"|data: ?\[DONE\]')
 _STREAMED = re.compile(rb'"stream"\s*:\s*true')
@@ -67,15 +67,16 @@ async def _inspect(response: httpx2.Response) -> None:
     path, kind = response.url.path, response.headers.get("content-type", "")
     if not (response.is_success and path.endswith(("/chat/completions", "/responses"))):
         return
-    if "text/event-stream" in kind:
+    streamed = _STREAMED.search(response.request.content)
+    if "text/event-stream" in kind and streamed:
         if path.endswith("/chat/completions") and "content-encoding" not in response.headers:
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _WholeStream(response.stream)
-    elif not (await response.aread()).lstrip().startswith((b"data:", b"event:")):
-        if _STREAMED.search(response.request.content):
-            raise NotStreamed
-        if b'"incomplete"' in response.content and (body := response.json()).get("status") == "incomplete":
-            raise Incomplete(Response.construct(**body))
+    elif (content := (await response.aread()).lstrip()).startswith(b"{"):
+        if streamed or response.json().get("status") == "incomplete":
+            raise WholeReply(response.json())
+    elif not (streamed and content.startswith((b"data:", b"event:", b":"))):
+        raise ModelError(f"{response.url} failed: {NOT_JSON}")
 
 
 class _WholeStream(httpx2.AsyncByteStream):

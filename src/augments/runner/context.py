@@ -68,7 +68,7 @@ class Run:
     credentials: Sequence[CredentialHandle]
     """Already unlocked."""
     saved: SavedRun
-    """The run's state when this process took it up."""
+    """The state that was loaded at the start or the resume."""
     log: EventLog
     checkpoints: Checkpoints
     conversation: Conversation

@@ -11,6 +11,7 @@ from augments.core.events import HistoryReplaced, Item, ModelReplied, Notice, St
 from augments.models.client import Client
 from augments.models.failures import RequestRefused
 from augments.models.history import repairs
+from augments.models.script import ScriptedModel
 from augments.models.wires.base import Reply
 from augments.runner.active_agent import ActiveAgent
 from augments.runner.agents_sdk.output import InvalidAnswer
@@ -41,7 +42,7 @@ class RunStopped(Exception):
 async def run_loop(run: RunContext) -> Ending:
     hooks, context = run.capabilities.hooks, agents.RunContextWrapper(run.options.info)
     retries = corrections = unusable = repeated = 0
-    repeats = RepeatCounter()
+    repeats = RepeatCounter(only_failures=isinstance(run.agent.model, ScriptedModel))
     await hooks.run_all("before", "run")
     try:
         with Tracer(run.agent.name, run.log.run_id, context, enabled=run.agent.tracing) as tracer:

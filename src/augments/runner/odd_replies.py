@@ -116,9 +116,13 @@ def find_problem(items: list[Item], ending: str, tools: Container[str], *, struc
 
 
 class RepeatCounter:
-    """Counts the turns in a row that made the same calls and got the same results."""
+    """Counts the turns in a row that made the same calls and got the same results.
 
-    def __init__(self) -> None:
+    A script repeats a call on purpose, so for one of those only failing calls count.
+    """
+
+    def __init__(self, *, only_failures: bool) -> None:
+        self._only_failures = only_failures
         self._last: list[Any] = []
         self._count = 0
 
@@ -129,6 +133,7 @@ class RepeatCounter:
         is_waiting = any(result.metadata.get("running") for result in results) or any(
             re.search(r"\bsleep \d", call["arguments"]) for call in calls if call["name"].endswith("run_command")
         )
-        self._count = 0 if is_waiting or not turn else self._count + 1 if turn == self._last else 1
+        is_meant = is_waiting or (self._only_failures and all(result.success for result in results))
+        self._count = 0 if is_meant or not turn else self._count + 1 if turn == self._last else 1
         self._last = turn
         return self._count

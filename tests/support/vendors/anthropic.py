@@ -1,9 +1,11 @@
-"""Anthropic's Messages API, directly and as Bedrock serves it."""
+"""Anthropic's Messages API, directly and as Bedrock and Vertex AI serve it."""
 
 import base64
 import json
 import struct
 import zlib
+from types import SimpleNamespace
+from unittest import mock
 
 from support.vendors.base import NAME, Vendor, halves, require
 
@@ -131,9 +133,38 @@ class Anthropic(Vendor):
         return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
 
 
+class Vertex(Anthropic):
+    provider, root = "vertexai", "/v1"
+
+    def __enter__(self):
+        super().__enter__()
+        signed_in = SimpleNamespace(token="token", expired=False, refresh=lambda request: None)
+        self.patches.enter_context(mock.patch("google.auth.default", lambda **_: (signed_in, "project")))
+        return self
+
+    def variables(self):
+        return {"ANTHROPIC_VERTEX_BASE_URL": self.url, "GOOGLE_CLOUD_PROJECT": "project"}
+
+    def model(self, **settings):
+        return {"name": f"{self.provider}/{self.name}", **settings}
+
+    def known_keys(self):
+        return super().known_keys() - {"model"}
+
+    def read(self, seen):
+        require(f"/publishers/anthropic/models/{self.name}:" in seen.path, "Publisher Model was not found.")
+        super().read(seen)
+
+
 class Bedrock(Anthropic):
     name, provider = "us.anthropic.claude-opus-5-5", "bedrock"
     content_type = "application/vnd.amazon.eventstream"
+
+    def variables(self):
+        return {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url, "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+
+    def model(self, **settings):
+        return {"name": f"{self.provider}/{self.name}", **settings}
 
     def known_keys(self):
         return super().known_keys() - {"model", "stream", "cache_control"}

@@ -3,11 +3,14 @@
 import base64
 import hashlib
 import json
+import os
 import re
 import threading
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import accumulate, count
+from unittest import mock
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -106,16 +109,22 @@ class Vendor(ThreadingHTTPServer):
         """By call id, the reasoning that came with it, and must come back with it."""
 
     def __enter__(self):
+        self.patches = ExitStack()
+        self.patches.enter_context(mock.patch.dict(os.environ, self.variables()))
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self.patches.close()
         self.closing.set()
         self.shutdown()
         self.server_close()
 
     def model(self, **settings):
         return {"name": self.name, "provider": self.provider, "base_url": self.url, **settings}
+
+    def variables(self):
+        return {}
 
     def sign(self, text):
         return base64.b64encode(hashlib.sha512(f"{type(self).__name__} {text}".encode()).digest()).decode()

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, with nothing stored on the server."""
+"""OpenAI's Responses API."""
 
 from support.vendors.base import NAME, Vendor, halves, require, walk
 
@@ -25,6 +25,8 @@ def check_function(function):
 
 class Responses(Vendor):
     name, root, cache_step = "gpt-5.5", "/v1", 128
+    stores = False
+    """Whether it knows reasoning by its id alone, which it does not for an account with zero data retention."""
 
     def model(self, **settings):
         return super().model(api="responses", **settings)
@@ -59,9 +61,10 @@ class Responses(Vendor):
             text = "".join(part.get("text", "") for part in parts)
             if kind == "reasoning":
                 thought = "".join(part["text"] for part in item["summary"])
-                require(item.get("encrypted_content"), f"Item with id '{id}' not found. Items are not persisted.")
+                encrypted = item.get("encrypted_content") or (self.stores and self.sign(id))
+                require(encrypted, f"Item with id '{id}' not found. Items are not persisted.")
                 require(
-                    item["encrypted_content"] == self.sign(id),
+                    encrypted == self.sign(id),
                     f"The encrypted content for item {id} could not be verified.",
                 )
                 follows = following.get("type") == "function_call" or following.get("role") == "assistant"

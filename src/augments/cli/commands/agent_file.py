@@ -29,6 +29,7 @@ def init_command(
     """Write an agent file that works in the current folder, with all of its checkout."""
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile
+    from augments.models.endpoint import what_is_missing
     from augments.sandbox.workspace.monorepo import project_top
 
     if os.path.lexists(file):
@@ -60,6 +61,8 @@ def init_command(
         agent = agent.replace(sandbox={"network": network})
     agent.to_file(file)
     AgentFile(file, SandboxAgent).remember()  # all that it asks for was typed or accepted by the user
+    if missing := what_is_missing(agent.model):
+        warn(missing)
     say(f'wrote {file}. Next: augments run {shlex.quote(str(file))} "fix the failing test"')
 
 
@@ -89,6 +92,7 @@ def validate_command(file: options.File, as_json: options.Json = False) -> None:
     from augments.agent.authority import launch_leases
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile
+    from augments.models.endpoint import what_is_missing
     from augments.sandbox.workspace.monorepo import partial_projects
 
     loaded = AgentFile(file, SandboxAgent)
@@ -111,6 +115,8 @@ def validate_command(file: options.File, as_json: options.Json = False) -> None:
         show(f"note: {warning}", "yellow")
     if agent.model is None:
         show("note: there is no `model`, so a run needs --model", "yellow")
+    elif missing := what_is_missing(agent.model):
+        show(f"note: {missing}", "yellow")
     if asks := loaded.listed_asks():
         standing = "and you have agreed" if loaded.is_trusted() else "so it needs --trust"
         show(f"It asks for these, {standing}:\n{asks}", "yellow")

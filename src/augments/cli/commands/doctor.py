@@ -14,6 +14,7 @@ from augments.cli.prompts import load_agent
 from augments.core.errors import ConfigError
 
 if TYPE_CHECKING:
+    from augments.agent.definition import SandboxAgent
     from augments.sandbox.session.health import Check
 
 
@@ -25,6 +26,7 @@ def doctor_command(
     role: Annotated[bool, typer.Option("--role", help="Print the Role that Kubernetes needs, and stop.")] = False,
     as_json: options.Json = False,
     store: Annotated[bool, typer.Option("--store", help="Verify the stored files and runs, and no sandbox.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="Also try FILE's model, with about 12 paid requests.")] = False,
 ) -> None:
     """Try a sandbox, and say what holds. With none named it tries the local one, and reports on Docker too."""
     from augments.agent.overrides import choose_sandbox
@@ -40,8 +42,10 @@ def doctor_command(
         if file or flags:
             raise ConfigError("--store tries no sandbox, so it takes no FILE and no sandbox flags")
         _report(tuple(verify_store()), None, as_json)
-    if file:
-        chosen = load_agent(file, flags, trust).sandbox
+    if live and not file:
+        raise ConfigError("--live tries an agent's model, so it needs the agent's FILE")
+    if agent := load_agent(file, flags, trust) if file else None:
+        chosen = agent.sandbox
     else:
         with options.blaming_flags():
             chosen = choose_sandbox(DockerSandbox() if flags.keys() & {"image", "runtime"} else LocalSandbox(), **flags)
@@ -49,7 +53,20 @@ def doctor_command(
     if not (file or flags):
         optional = interruptible(DockerSandbox().health_check).checks
         checks += tuple(replace(check, name=f"docker: {check.name}", required=False) for check in optional)
-    _report(checks, chosen.type, as_json)
+    _report(checks + (_model_checks(agent, live) if agent else ()), chosen.type, as_json)
+
+
+def _model_checks(agent: "SandboxAgent", live: bool) -> "tuple[Check, ...]":
+    from augments.models.endpoint import what_is_missing
+    from augments.sandbox.session.health import Check
+
+    if missing := what_is_missing(agent.model):
+        return (Check("model", False, missing, required=live),)
+    if not live:
+        return ()
+    from augments.runner.model_check import check_model
+
+    return tuple(interruptible(lambda: check_model(agent)))
 
 
 def _report(checks: "tuple[Check, ...]", sandbox: str | None, as_json: bool) -> NoReturn:

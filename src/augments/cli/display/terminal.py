@@ -108,7 +108,7 @@ def interruptible(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
 def cost(usage: "Usage") -> str:
     dollars = "cost unknown" if usage.cost is None else f"${usage.cost:.{4 if 0 < usage.cost < 1 else 2}f}"
-    cached = f" ({usage.cached_share:.0%} of input from cache)" if usage.cached_tokens else ""
+    cached = f", {usage.cached_share:.0%} of input from cache" if usage.cached_tokens else ""
     return f"{usage.total_tokens:,} tokens{cached}, {dollars}"
 
 

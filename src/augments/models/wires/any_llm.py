@@ -1,4 +1,4 @@
-"""Reach a provider through any-llm. Claude goes in its own format, and every other model as Chat Completions."""
+"""Reach a provider through any-llm, which translates from the Chat Completions format."""
 
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -9,6 +9,7 @@ from any_llm.exceptions import AnyLLMError, MissingApiKeyError, UnsupportedProvi
 from augments.core.errors import ConfigError, install_command, unknown
 from augments.core.tasks import maybe_await
 from augments.models.endpoint import OWN_SERVER, Endpoint, missing_key
+from augments.models.failures import NotStreamed
 from augments.models.wires.base import Request
 from augments.models.wires.chat import ChatWire, Json
 
@@ -33,12 +34,6 @@ def create(endpoint: Endpoint) -> AnyLLM:
         raise ConfigError(f"{name} cannot be used: {error}") from error
     except ImportError:
         raise ConfigError(f"{name} needs its client: {install_command(f'any-llm-sdk[{endpoint.provider}]')}") from None
-
-
-async def close(llm: AnyLLM) -> None:
-    client: Any = getattr(llm, "client", None)
-    if closing := getattr(getattr(client, "aio", None), "aclose", None) or getattr(client, "close", None):
-        await maybe_await(closing())
 
 
 class AnyLLMChatWire(ChatWire):
@@ -69,17 +64,20 @@ class AnyLLMChatWire(ChatWire):
         if not body.get("stream"):
             yield response.model_dump(warnings=False)
             return
-        finished = has_content = False
+        began = finished = has_content = False
         try:
             async for chunk in response:
+                began = True
                 for choice in chunk.choices:
                     finished |= choice.finish_reason is not None
                     has_content |= bool(choice.delta.content or choice.delta.tool_calls or choice.delta.reasoning)
                 yield chunk.model_dump(warnings=False)
         finally:
             await response.aclose()
-        if has_content and not finished:
-            raise ConnectionError("the stream ended before the reply did")
+        if not began or (has_content and not finished):
+            raise (ConnectionError if began else NotStreamed)("the stream ended before the reply did")
 
     async def close(self) -> None:
-        await close(self._llm)
+        client: Any = getattr(self._llm, "client", None)
+        if closing := getattr(getattr(client, "aio", None), "aclose", None) or getattr(client, "close", None):
+            await maybe_await(closing())

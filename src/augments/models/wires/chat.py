@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 
 from augments.core.events import Item, text_of
 from augments.models.endpoint import Endpoint
-from augments.models.failures import UpstreamError
+from augments.models.failures import UpstreamError, WholeReply
 from augments.models.history import attachments_apart, is_from_model
 from augments.models.wires.base import Progress, Reply, Request, Wire, function_call, message, parts_of, reasoning
 
@@ -123,23 +123,20 @@ class OpenAIChatWire(ChatWire):
         return body
 
     async def _chunks(self, body: Json) -> AsyncGenerator[Json, None]:
-        response: Any = await self._client.chat.completions.create(**body)
+        try:
+            response: Any = await self._client.chat.completions.create(**body)
+        except Exception as error:
+            yield WholeReply.behind(error)
+            return
         if not body.get("stream"):
-            yield _as_json(response)
+            yield response.model_dump(warnings=False)
             return
         async with response:
             async for chunk in response:
-                yield _as_json(chunk)
+                yield chunk.model_dump(warnings=False)
 
     async def close(self) -> None:
         await self._client.close()
-
-
-def _as_json(completion: Any) -> Json:
-    """OpenAI's client passes on a web page as if it were the reply."""
-    if isinstance(completion, str):
-        raise UpstreamError({"message": "its reply is not the JSON that this API gives; check base_url and api"})
-    return dict(completion.model_dump(warnings=False))
 
 
 def _mark_for_cache(messages: list[Json]) -> None:

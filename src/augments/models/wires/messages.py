@@ -1,12 +1,16 @@
-"""Anthropic's Messages format. any-llm carries it unchanged to Anthropic, Bedrock, Vertex AI and Azure."""
+"""Anthropic's Messages format, through its own client: to Anthropic, Bedrock, Vertex AI and Azure."""
 
 import json
+import os
 import re
 from contextlib import suppress
 from typing import Any
 
+import anthropic
+
 from augments.core.events import Item, text_of
 from augments.models.endpoint import Endpoint
+from augments.models.failures import NotStreamed
 from augments.models.history import is_from_model
 from augments.models.wires import any_llm
 from augments.models.wires.base import Progress, Reply, Request, Wire, function_call, message, parts_of, reasoning
@@ -28,8 +32,7 @@ _ENDINGS: dict[str, Any] = {"max_tokens": "cut", "model_context_window_exceeded"
 
 class MessagesWire(Wire):
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._llm: Any = any_llm.create(endpoint)
+        self._endpoint, self._client = endpoint, _connect(endpoint)
         self.origin = f"{endpoint.provider}/{endpoint.model}"
         limit = next((tokens for names, tokens in _OUTPUT_LIMITS if re.search(names, endpoint.model)), None)
         self._output_limit, self._adaptive = limit or 128_000, limit is None
@@ -55,12 +58,11 @@ class MessagesWire(Wire):
     async def send(self, request: Request, progress: Progress | None) -> Reply:
         body = self._body(request)
         if progress is None:  # without a timeout, Anthropic's client refuses a large `max_tokens`
-            whole = (await self._llm.amessages(**{"timeout": 3600, **body})).model_dump(exclude_none=True)
+            whole = (await self._client.messages.create(**{"timeout": 3600, **body})).model_dump(exclude_none=True)
             return self._reply(whole["content"], whole.get("stop_reason"), whole["usage"])
         blocks: list[Json] = []
         usage, stop_reason = Json(), None
-        events = await self._llm.amessages(stream=True, **body)
-        try:
+        async with await self._client.messages.create(stream=True, **body) as events:
             async for raw in events:
                 event = raw.model_dump(exclude_none=True, warnings=False)
                 delta = event.get("delta", {})
@@ -72,10 +74,8 @@ class MessagesWire(Wire):
                 for key, piece in added.items():
                     blocks[-1][key] = blocks[-1].get(key, "") + piece
                 progress(added.get("text", ""), sum(map(len, added.values())))
-        finally:
-            await events.aclose()
         if stop_reason is None:
-            raise ConnectionError("the stream ended before the reply did")
+            raise (ConnectionError if usage else NotStreamed)("the stream ended before the reply did")
         return self._reply(blocks, stop_reason, usage)
 
     def _body(self, request: Request) -> Json:
@@ -95,13 +95,12 @@ class MessagesWire(Wire):
             for blocks in filter(None, [system, *[m["content"] for m in messages if m["role"] == "user"][-2:]]):
                 blocks[-1]["cache_control"] = {"type": "ephemeral"}
         body: Json = {"model": self._endpoint.model, "max_tokens": max_tokens, "messages": messages, "system": system}
-        body |= {"thinking": thinking, "output_format": config, "metadata": settings.metadata}
+        body |= {"thinking": thinking, "output_config": config, "metadata": settings.metadata}
         body["tools"] = [
             {"name": f.name, "description": f.description, "input_schema": f.schema} for f in request.functions()
         ]
         body["tool_choice"] = body["tools"] and _tool_choice(settings.tool_choice, settings.parallel_tool_calls)
-        if self._endpoint.provider != "bedrock":
-            body |= {name: getattr(settings, name) for name in ("extra_headers", "extra_query", "extra_body")}
+        body |= {name: getattr(settings, name) for name in ("extra_headers", "extra_query", "extra_body")}
         sampling = {name: value for name in ("temperature", "top_p") if (value := getattr(settings, name)) is not None}
         return {name: value for name, value in body.items() if value} | sampling | (settings.extra_args or {})
 
@@ -116,11 +115,9 @@ class MessagesWire(Wire):
         return {"type": "enabled", "budget_tokens": budget} if budget >= 1024 else None, {}
 
     def _output_format(self, schema: Json) -> Json | None:
-        from anthropic import transform_schema
-
-        if "format" not in self._quirks and self._endpoint.provider != "bedrock":
+        if "format" not in self._quirks:
             with suppress(ValueError, AssertionError, TypeError):  # it takes only a subset of JSON Schema
-                return {"type": "json_schema", "schema": transform_schema(schema)}
+                return {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         return None
 
     def _reply(self, blocks: list[Json], stop_reason: str | None, usage: Json) -> Reply:
@@ -145,7 +142,18 @@ class MessagesWire(Wire):
         )
 
     async def close(self) -> None:
-        await any_llm.close(self._llm)
+        await self._client.close()
+
+
+def _connect(endpoint: Endpoint) -> Any:
+    """any-llm finds each service's credentials. Its own client for Bedrock blocks when a stream stalls."""
+    llm: Any = any_llm.create(endpoint)
+    if endpoint.provider != "bedrock":
+        return llm.client
+    key = endpoint.api_key or os.environ.get(llm.ENV_API_KEY_NAME)
+    where = {"aws_region": llm.client.meta.region_name, "base_url": llm.client.meta.endpoint_url}
+    llm.client.close()
+    return anthropic.AsyncAnthropicBedrock(api_key=key, max_retries=0, **where)
 
 
 def _tool_choice(choice: Any, parallel: bool | None) -> Json | None:

@@ -6,8 +6,10 @@ from contextlib import aclosing
 from typing import Any, cast
 
 import agents
+from openai.types.responses import Response
 
 from augments.core.events import Item
+from augments.models.failures import UpstreamError, WholeReply
 from augments.models.history import attachments_apart
 from augments.models.wires.base import Progress, Reply, Request, Wire
 
@@ -29,7 +31,7 @@ class SdkWire(Wire):
             request = dataclasses.replace(request, settings=dataclasses.replace(request.settings, include_usage=True))
         finished = []
         async with aclosing(self._call(self.model.stream_response, request)) as events:
-            response, status = None, "completed"
+            response, incomplete = None, False
             async for event in events:
                 delta = getattr(event, "delta", "") or ""
                 progress(delta if event.type == "response.output_text.delta" else "", len(delta))
@@ -38,11 +40,11 @@ class SdkWire(Wire):
                 elif event.type == "response.completed":
                     response = event.response
                 elif event.type == "response.incomplete":  # reading on would raise
-                    response, status = event.response, "incomplete"
+                    response, incomplete = event.response, True
                     break
         if response is None:
             raise ConnectionError("the stream ended before the reply did")
-        return _from_response(response, response.output or finished, status)
+        return _from_response(response, response.output or finished, incomplete)
 
     def _call(self, method: Callable[..., Any], request: Request) -> Any:
         takes_images = isinstance(self.model, agents.OpenAIResponsesModel)
@@ -58,13 +60,6 @@ class SdkWire(Wire):
             conversation_id=None,
             prompt=request.prompt,
         )
-
-
-class Incomplete(Exception):
-    """Carries a whole, unstreamed response past openai-agents, which would raise an error without its content."""
-
-    def __init__(self, response: Any) -> None:
-        self.response = response
 
 
 class ResponsesWire(SdkWire):
@@ -97,9 +92,9 @@ class ResponsesWire(SdkWire):
         try:
             reply = await super().send(dataclasses.replace(request, items=items, settings=settings), progress)
         except Exception as error:
-            if not isinstance(found := error if isinstance(error, Incomplete) else error.__cause__, Incomplete):
-                raise
-            reply = _from_response(found.response, found.response.output or [], "incomplete")
+            if (body := WholeReply.behind(error)).get("error"):
+                raise UpstreamError(body["error"]) from None
+            reply = _from_response(response := Response.construct(**body), response.output or [])
         for item in reply.items if self.origin else ():
             item.update({"provider_data": {"origin": self.origin}} if item["type"] == "reasoning" else {})
         return reply
@@ -108,9 +103,9 @@ class ResponsesWire(SdkWire):
         await self._close()
 
 
-def _from_response(response: Any, output: list[Any], status: str) -> Reply:
+def _from_response(response: Any, output: list[Any], incomplete: bool = False) -> Reply:
     reply = _reply(output, response.usage)
-    if "incomplete" in (status, getattr(response, "status", None)):
+    if incomplete or getattr(response, "status", None) == "incomplete":
         reason = getattr(getattr(response, "incomplete_details", None), "reason", None)
         reply.ending = "filtered" if reason == "content_filter" else "cut"
     return reply
