@@ -86,7 +86,8 @@ class GitHub(Site):
         url = urlsplit(self.path)
         rest = re.fullmatch(r"/api/v3/(?:repos/octo/widgets|repositories/7)(.*)", url.path)[1]
         name = "pull_number" if rest.startswith("/pulls") else "issue_number"
-        operation = described()[0][REPO + re.sub(r"\d+", f"{{{name}}}", rest)][self.command.lower()]
+        template = re.sub(r"\d+", f"{{{name}}}", re.sub(r"(?<=/comments/)\d+", "{comment_id}", rest))
+        operation = described()[0][REPO + template][self.command.lower()]
         assert self.headers["authorization"] == f"Bearer {self.server.token}"
         assert (self.headers["accept"], self.headers["user-agent"]) == ("application/vnd.github+json", "augments")
         assert self.headers["x-github-api-version"] == "2022-11-28"
@@ -120,6 +121,9 @@ class GitHub(Site):
             listed = [t for t in reversed(topics) if query["state"] in ("all", t["state"])]
             listed = [t for t in listed if set(query.get("labels", "").split(",")) <= {"", *t["labels"]}]
             return self._page([t for t in listed if kind == "issues" or "head" in t], rest, query)
+        if number == "comments":
+            named = [each for t in topics for each in t["inline"] if each["id"] == int(part)]
+            return (200, {}, named[0]) if named else (404, {}, {"message": "Not Found"})
         if int(number) > len(topics):
             return 404, {}, {"message": "Not Found"}
         found = topics[int(number) - 1]
@@ -128,6 +132,14 @@ class GitHub(Site):
         if part == "merge":
             found |= {"state": "closed", "merged_at": "2026-01-03T00:00:00Z"}
             return 200, {}, {"sha": "b" * 40, "merged": True}
+        if kind == "pulls" and part and not body:
+            return self._page(found["reviews" if part == "reviews" else "inline"], rest, query)
+        if rest.endswith("/replies"):
+            (first,) = [each for each in found["inline"] if f"/{each['id']}/replies" in rest]
+            assert "in_reply_to_id" not in first, "GitHub does not support replies to replies"
+            newest = max(each["id"] for each in found["inline"])
+            found["inline"].append(first | body | {"id": newest + 1, "in_reply_to_id": first["id"]})
+            return 201, {}, found["inline"][-1]
         if part == "comments" and not body:
             return self._page(found["said"], rest, query)
         if part == "comments":
@@ -151,4 +163,12 @@ def topic(number, **given):
         "labels": [],
         "comments": 0,
         "said": [],
+        "reviews": [],
+        "inline": [],
     } | given
+
+
+def inline(id, body, **given):
+    """An inline comment on pull request 1."""
+    place = {"path": "a.py", "diff_hunk": "@@ -1 +1 @@\n-a\n+b", "pull_request_url": "/repos/octo/widgets/pulls/1"}
+    return {"id": id, "body": body, "user": {"login": "reviewer"}, "pull_request_review_id": 1} | place | given

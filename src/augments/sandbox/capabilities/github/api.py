@@ -17,13 +17,24 @@ from augments.policy.hosts import is_loopback
 from augments.policy.stores import Secret
 from augments.sandbox.capabilities.base import SandboxCapability
 from augments.sandbox.capabilities.git.repository import Repository
-from augments.sandbox.capabilities.github.records import Comment, Issue, Page, PullRequest, Repo
+from augments.sandbox.capabilities.github.records import (
+    Comment,
+    Issue,
+    Page,
+    PullRequest,
+    Repo,
+    Review,
+    ReviewComment,
+    ReviewThread,
+)
+from augments.sandbox.capabilities.github.threads import GiteaComment, GitHubComment, group_threads
 from augments.sandbox.workspace.commits import branch_problem
 from augments.sandbox.workspace.manifest import WorkspacePath
 
 if TYPE_CHECKING:  # the HTTP client is slow to import
     from augments.sandbox.capabilities.github.client import Client
 
+T = TypeVar("T")
 R = TypeVar("R", bound=BaseModel)
 State = Literal["open", "closed", "all"]
 MergeMethod = Literal["merge", "squash", "rebase"]
@@ -39,11 +50,11 @@ class GitHubApi(SandboxCapability):
     base_url: str = "https://api.github.com"
     """For Enterprise Server, https://HOST/api/v3. With data residency, https://api.NAME.ghe.com."""
     path: Annotated[WorkspacePath, Safe()] = "."
-    """The top of the checkout whose commits it publishes, in the workspace."""
+    """The root of the checkout to publish from, relative to the workspace."""
     read_only: Annotated[bool, Safe()] = False
     """Whether all writing is refused, from Python too."""
     max_wait: Annotated[float, Safe(), Field(ge=0, le=3600)] = 90
-    """The most seconds that it waits at a rate limit. A longer wait is an error that says when to come back."""
+    """The longest wait at a rate limit, in seconds. If more is needed, the error says when to try again."""
 
     _client: "Client | None" = PrivateAttr(default=None)
 
@@ -66,7 +77,7 @@ class GitHubApi(SandboxCapability):
 
     @property
     def git_url(self) -> str:
-        """Where commits are pushed. It follows from the settings, and never from a reply."""
+        """Where commits are pushed. It is derived from the settings, never from a reply."""
         site, found = re.subn(r"/api/v\d+$", "", self.base_url)
         return f"{site if found else site.replace('://api.', '://', 1)}/{self.repo}.git"
 
@@ -85,7 +96,7 @@ class GitHubApi(SandboxCapability):
     def _api(self) -> "Client":
         from augments.sandbox.capabilities.github.client import Client
 
-        _ = self.context  # which refuses while this is unbound
+        _ = self.context  # raises if the capability is not bound
         self._client = self._client or Client(self.base_url, self.repo, self._token, self.max_wait)
         return self._client
 
@@ -96,34 +107,41 @@ class GitHubApi(SandboxCapability):
     async def _page(
         self, record: builtins.type[R], path: str, page: int, limit: int, keep: Callable[[R], bool] = bool, **query: Any
     ) -> Page[R]:
-        """Pages are ours and not GitHub's, so they are full though items are passed over."""
-        if page < 1 or limit < 1:
-            raise ToolError("page and limit start at 1")
+        """Pages are counted after `keep` has filtered the items, so every page but the last is full."""
+        _check_page(page, limit)
         found: list[R] = []
         async with aclosing(self._api.items(path, _given(**query))) as items:
             async for item in items:
                 found += filter(keep, [_read(record, item)])
                 if len(found) > page * limit:
                     break
-        return Page(found[(page - 1) * limit : page * limit], len(found) > page * limit)
+        return _slice(found, page, limit)
+
+    async def _all(self, record: builtins.type[R], path: str) -> list[R]:
+        async with aclosing(self._api.items(path, {})) as items:
+            return [_read(record, item) async for item in items]
+
+    @property
+    def _is_gitea(self) -> bool:
+        return self.base_url.endswith("/api/v1")
 
     async def get_repo(self) -> Repo:
-        """The repository itself."""
+        """Get the repository."""
         return await self._one(Repo, "GET", "")
 
     async def list_issues(
         self, *, state: State = "open", labels: Sequence[str] = (), page: int = 1, limit: int = 30
     ) -> Page[Issue]:
-        """Those with all of `labels`, newest first, without the pull requests that GitHub lists among them."""
+        """List the issues that have all of `labels`, newest first. Pull requests are left out."""
         query = {"state": state, "labels": (labels if isinstance(labels, str) else ",".join(labels)) or None}
         return await self._page(Issue, "/issues", page, limit, lambda issue: not issue.is_pull_request, **query)
 
     async def get_issue(self, number: int) -> Issue:
-        """One issue. GitHub also gives a pull request as one."""
+        """Get an issue. A pull request's number works too."""
         return await self._one(Issue, "GET", f"/issues/{number:d}")
 
     async def list_comments(self, number: int, *, page: int = 1, limit: int = 30) -> Page[Comment]:
-        """Of an issue or a pull request, oldest first."""
+        """List the comments on an issue or a pull request, oldest first. Inline comments are not included."""
         return await self._page(Comment, f"/issues/{number:d}/comments", page, limit)
 
     async def create_issue(
@@ -142,7 +160,7 @@ class GitHubApi(SandboxCapability):
         labels: list[str] | None = None,
         assignees: list[str] | None = None,
     ) -> Issue:
-        """Only what is given changes. A list replaces the one that was there."""
+        """Change only the fields that are given. A list replaces the existing list."""
         if not (changes := _given(title=title, body=body, state=state, labels=labels, assignees=assignees)):
             raise ToolError("give something to change: title, body, state, labels or assignees")
         return await self._one(Issue, "PATCH", f"/issues/{number:d}", **changes)
@@ -152,12 +170,39 @@ class GitHubApi(SandboxCapability):
         return await self._one(Comment, "POST", f"/issues/{number:d}/comments", body=body)
 
     async def list_pull_requests(self, *, state: State = "open", page: int = 1, limit: int = 30) -> Page[PullRequest]:
-        """Newest first."""
+        """List pull requests, newest first."""
         return await self._page(PullRequest, "/pulls", page, limit, state=state)
 
     async def get_pull_request(self, number: int) -> PullRequest:
         """One pull request, with whether it can be merged."""
         return await self._one(PullRequest, "GET", f"/pulls/{number:d}")
+
+    async def list_reviews(self, number: int, *, page: int = 1, limit: int = 30) -> Page[Review]:
+        """List the reviews of a pull request, oldest first."""
+        # Gitea also lists the requests for a review.
+        path = f"/pulls/{number:d}/reviews"
+        return await self._page(Review, path, page, limit, lambda review: review.state != "REQUEST_REVIEW")
+
+    async def list_review_threads(self, number: int, *, page: int = 1, limit: int = 30) -> Page[ReviewThread]:
+        """List the inline comments of a pull request as threads, oldest first. A thread is never split over pages."""
+        _check_page(page, limit)
+        pull, comments = f"/pulls/{number:d}", list[GitHubComment]()
+        if self._is_gitea:
+            for review in await self._all(Review, f"{pull}/reviews"):
+                comments += await self._all(GiteaComment, f"{pull}/reviews/{review.id}/comments")
+        else:
+            comments = await self._all(GitHubComment, f"{pull}/comments")
+        return _slice(group_threads(comments), page, limit)
+
+    async def reply_to_review_comment(self, number: int, comment_id: int, body: str) -> ReviewComment:
+        """Reply in the thread of an inline comment. `comment_id` may be any comment of that thread."""
+        if self._is_gitea:
+            raise ToolError("Gitea's API cannot reply to an inline comment; comment on the pull request instead")
+        target = await self._one(GitHubComment, "GET", f"/pulls/comments/{comment_id:d}")
+        if not target.pull_request_url.endswith(f"/pulls/{number:d}"):
+            raise ToolError(f"nothing was sent: comment {comment_id} is not on pull request #{number}")
+        first = target.in_reply_to_id or target.id  # GitHub accepts replies only to the first comment of a thread
+        return await self._one(ReviewComment, "POST", f"/pulls/{number:d}/comments/{first}/replies", body=body)
 
     async def create_pull_request(
         self, title: str, *, head: str, body: str = "", base: str | None = None, draft: bool = False
@@ -169,7 +214,7 @@ class GitHubApi(SandboxCapability):
     async def merge_pull_request(
         self, number: int, *, sha: str | None = None, method: MergeMethod = "merge"
     ) -> str | None:
-        """With `sha`, only if that is still its head. It gives the merge's commit, if GitHub names it."""
+        """Merge, and return the merge commit if GitHub names it. With `sha`, merge only if that is still the head."""
         reply = await self._api.request("PUT", f"/pulls/{number:d}/merge", _given(sha=sha, merge_method=method))
         reply = reply if isinstance(reply, dict) else {}
         if reply.get("merged") is False:
@@ -177,9 +222,9 @@ class GitHubApi(SandboxCapability):
         return reply.get("sha")
 
     async def publish(self, branch: str, *, commit: str | None = None) -> str:
-        """Check HEAD's new commits and push them, never by force nor to the default branch. Give HEAD.
+        """Check HEAD's new commits and push them, never by force or to the default branch. Return HEAD.
 
-        With `commit`, only if HEAD is that. A refused bundle or a failed push is a `WorkspaceError`.
+        With `commit`, push only if that is still HEAD. A refused bundle or a failed push is a `WorkspaceError`.
         """
         await check_branch(self, branch)
         async with Repository(self.session, self.path).new_commits() as commits:
@@ -197,6 +242,15 @@ async def check_branch(github: GitHubApi, branch: str) -> None:
         raise ToolError(problem)
     if branch == (await github.get_repo()).default_branch:
         raise ToolError(f"{branch} is the default branch; publish to another, and open a pull request")
+
+
+def _check_page(page: int, limit: int) -> None:
+    if page < 1 or limit < 1:
+        raise ToolError("page and limit start at 1")
+
+
+def _slice(items: list[T], page: int, limit: int) -> Page[T]:
+    return Page(items[(page - 1) * limit : page * limit], len(items) > page * limit)
 
 
 def _given(**values: Any) -> dict[str, Any]:

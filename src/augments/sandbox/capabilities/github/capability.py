@@ -17,9 +17,9 @@ from augments.sandbox.workspace.manifest import Manifest
 
 
 class GitHubCapability(GitHubApi, ApiCapability):
-    """Issues and pull requests of one GitHub repository, reached from the host.
+    """Issues, pull requests and reviews of one GitHub repository, reached from the host.
 
-    Its id starts the names of its tools. Its methods ask for no approval, and raise `ToolError` when they fail.
+    Its id is the prefix of its tools' names. Its methods ask for no approval, and raise `ToolError` when they fail.
     """
 
     type: Literal["github"] = "github"
@@ -58,7 +58,7 @@ class GitHubCapability(GitHubApi, ApiCapability):
         )
 
     async def initialize(self) -> None:
-        # A credential that could not work is an error now, before the model has done anything.
+        # Reject an unusable credential now, before the model has done anything.
         self._client = None
         handle = self.context.services.credential(self.credential)
         api, site = urlsplit(self.base_url), urlsplit(self.git_url)

@@ -19,7 +19,7 @@ from augments.policy.stores import Secret
 MAX_REPLY, MAX_PAGES = 32 * 1024**2, 50
 _ATTEMPTS, _DEADLINE = 4, 60
 _BURST = 10
-"""After so many writes, each waits until a second after the one before."""
+"""After this many writes, later writes are sent at least a second apart."""
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28", "User-Agent": "augments"}
 _UNKNOWN = "It may or may not have been done, and was not sent again. Look before you repeat it."
 _HINTS = {401: "the token is wrong or has expired", 404: "it does not exist, or the token may not see it"}
@@ -47,7 +47,7 @@ class Client:
             return (await self._exchange(method, httpx2.URL(self._home + path), body))[1]
 
     async def items(self, path: str, query: dict[str, Any]) -> AsyncGenerator[Any]:
-        """Each item of a list, by its `Link` headers."""
+        """Yield each item of a list, following its `Link` headers."""
         url = httpx2.URL(self._home + path, params=query | {"per_page": 100})
         for _ in range(MAX_PAGES):
             async with self._serial:
@@ -59,7 +59,7 @@ class Client:
             if "next" not in reply.links:
                 return
             url = self._same_api(reply.url.join(reply.links["next"]["url"]))
-        raise ToolError(f"this lies more than {MAX_PAGES} requests into the list; narrow it by state or label")
+        raise ToolError(f"the list is over the limit of {MAX_PAGES} requests; for issues, filter by state or label")
 
     def _same_api(self, url: httpx2.URL) -> httpx2.URL:
         if not str(url).startswith(str(self._base)):
@@ -123,7 +123,7 @@ class Client:
     async def _send(self, method: str, url: httpx2.URL, body: Any) -> tuple[httpx2.Response, bytes]:
         with self._unlock(str(url), "read" if method == "GET" else "write") as token:
             if not (token.reveal().isascii() and token.reveal().isprintable()):
-                raise ToolError("the token has a character that no token has, such as a byte-order mark; save it again")
+                raise ToolError("the token has an invalid character, such as a byte-order mark; save it again")
             headers, content = {"Authorization": f"Bearer {token.reveal()}"}, bytearray()
             async with active_timeout(_DEADLINE), self._http.stream(method, url, json=body, headers=headers) as reply:
                 async for piece in reply.aiter_bytes():
@@ -133,7 +133,7 @@ class Client:
         return reply, bytes(content)
 
     def _note_limit(self, reply: httpx2.Response, data: Any, attempt: int) -> bool:
-        """Note when the next request may go, and say whether a rate limit refused this one."""
+        """Record when the next request may be sent. Return whether a rate limit refused this one."""
         headers, waits = reply.headers, []
         with suppress(KeyError, ValueError):
             waits.append(float(int(headers["retry-after"])))
@@ -149,7 +149,7 @@ class Client:
 
 
 def _parse(content: bytes) -> Any:
-    """What is not JSON stays bytes."""
+    """Parse JSON. Content that is not JSON is returned as bytes."""
     try:
         return json.loads(content) if content.strip() else None
     except (ValueError, RecursionError):

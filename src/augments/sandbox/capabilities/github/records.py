@@ -1,4 +1,4 @@
-"""What GitHub says, as types. Titles, bodies and names are other people's text."""
+"""GitHub's replies as typed records. Titles, bodies and names are untrusted text."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -40,9 +40,51 @@ class Comment(_Record):
 
     id: int
     author: str | None = Field(default=None, validation_alias=AliasPath("user", "login"))
-    """None for an account that is gone."""
+    """None for a deleted account."""
     body: _Text = ""
     created_at: datetime
+
+
+class Review(_Record):
+    """A review of a pull request. `body` is its summary; its inline comments are in threads."""
+
+    id: int
+    author: str | None = Field(default=None, validation_alias=AliasPath("user", "login"))
+    """None for a deleted account."""
+    state: str
+    """APPROVED, CHANGES_REQUESTED, COMMENTED, DISMISSED or PENDING."""
+    body: _Text = ""
+    commit_id: str | None = None
+    """The commit that was reviewed."""
+    submitted_at: datetime | None = None
+    """None while it is pending."""
+
+
+class ReviewComment(Comment):
+    """An inline comment on a pull request."""
+
+    review_id: int | None = Field(default=None, validation_alias="pull_request_review_id")
+    in_reply_to_id: int | None = None
+    """The first comment of its thread, or None if this is the first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewThread:
+    """An inline comment and the replies to it, oldest first."""
+
+    id: int
+    """The id of its first comment."""
+    path: str
+    line: int | None
+    """The last line that it refers to, or None for a whole file. If it is outdated, this is the original line."""
+    start_line: int | None
+    """The first line, if it refers to several."""
+    side: str
+    """RIGHT if `line` is in the new version of the file, and LEFT if it is in the old one."""
+    diff_hunk: str
+    outdated: bool | None
+    """Whether a later commit changed those lines. None on Gitea, which does not say."""
+    comments: tuple[ReviewComment, ...]
 
 
 class _Topic(Comment):
@@ -71,7 +113,7 @@ class PullRequest(_Topic):
     draft: bool = False
     merged_at: datetime | None = None
     mergeable: bool | None = None
-    """None in a list, and while GitHub works it out."""
+    """None in a list, and until GitHub has computed it."""
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """The GitHub tools."""
 
 import re
+import sys
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from augments.core.errors import ToolError
 from augments.core.spec import Spec
-from augments.core.text import clip
+from augments.core.text import clip, counted
 from augments.core.tools import Effect, ToolCall
 from augments.sandbox.capabilities.api_tools import ApiTool
 from augments.sandbox.capabilities.git.repository import Repository
 from augments.sandbox.capabilities.github.api import GitHubApi, MergeMethod, State, check_branch
-from augments.sandbox.capabilities.github.records import Comment, Issue, PullRequest
+from augments.sandbox.capabilities.github.records import Comment, Issue, PullRequest, Review, ReviewThread
 from augments.sandbox.capabilities.results import PageNumber, page_rows, paged
 from augments.sandbox.workspace.commits import Commits
 
@@ -20,6 +21,7 @@ _Number = Annotated[int, Field(ge=1)]
 _Title = Annotated[str, Field(min_length=1, max_length=256)]
 _Body = Annotated[str, Field(max_length=65_536)]
 _COMMENTS = 500
+_HUNK_LINES = 12
 
 
 def _quoted(text: str) -> str:
@@ -114,6 +116,41 @@ class GetTool(_GitHubTool):
         return _quoted(await paged(text, arguments.page, self.api.context.services))
 
 
+class ReviewsTool(_GitHubTool):
+    verb = "reviews"
+    touches = "issue:{number}"
+    description = "Read a pull request's reviews and its threads of inline comments."
+    parameters = _Get
+
+    async def run(self, arguments: _Get, call: ToolCall) -> str:
+        reviews = (await self.api.list_reviews(arguments.number, limit=sys.maxsize)).items
+        threads = (await self.api.list_review_threads(arguments.number, limit=sys.maxsize)).items
+        # GitHub wraps each reply in a review with no text, which tells the model nothing.
+        parts = [_review(review) for review in reviews if review.body or review.state not in ("COMMENTED", "COMMENT")]
+        if not (text := "\n\n".join([*parts, *map(_thread, threads)]).replace("\r\n", "\n")):
+            return "there are no reviews"
+        return _quoted(await paged(text, arguments.page, self.api.context.services))
+
+
+def _review(review: Review) -> str:
+    when = f" on {review.submitted_at:%Y-%m-%d}" if review.submitted_at else ""
+    commit = f" at commit {review.commit_id[:12]}" if review.commit_id else ""
+    return f"=== review {review.id} by {review.author or 'ghost'}{when}{commit}: {review.state}\n{review.body}".strip()
+
+
+def _thread(thread: ReviewThread) -> str:
+    start = thread.start_line or thread.line
+    lines = "" if thread.line is None else f":{start}" + f"-{thread.line}" * (start != thread.line)
+    notes = " (old version of the file)" * (thread.side == "LEFT") + " (outdated)" * bool(thread.outdated)
+    # A hunk ends at the commented line. In a new file it starts at line 1, so it can be very long.
+    hunk = thread.diff_hunk.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    shown = _HUNK_LINES + max((thread.line or 0) - (start or 0), 0)
+    if (skipped := len(hunk) - 1 - shown) > 0:
+        hunk = [hunk[0], f"[{counted(skipped, 'line')} left out]", *hunk[-shown:]]
+    comments = (f"--- comment {comment.id} {_by(comment)}\n{comment.body}" for comment in thread.comments)
+    return "\n".join([f"=== thread on {thread.path}{lines}{notes}", *(hunk if thread.diff_hunk else ()), *comments])
+
+
 class _CreateIssue(Spec):
     title: _Title
     body: _Body = ""
@@ -166,6 +203,22 @@ class CommentTool(WritingTool):
         return f"commented: {(await self.api.comment(arguments.number, arguments.body)).url}"
 
 
+class _Reply(Spec):
+    number: _Number
+    comment_id: _Number
+    body: _Body = Field(min_length=1)
+
+
+class ReplyTool(WritingTool):
+    verb = "reply"
+    touches = "issue:{number}"
+    description = "Reply to an inline comment on a pull request, in its thread."
+    parameters = _Reply
+
+    async def run(self, arguments: _Reply, call: ToolCall) -> str:
+        return f"replied: {(await self.api.reply_to_review_comment(**dict(arguments))).url}"
+
+
 class _Publish(Spec):
     branch: str
 
@@ -177,7 +230,7 @@ class PublishTool(WritingTool):
     parameters = _Publish
 
     shown: dict[str, str]
-    """By call id, the commit that the user was asked about. An approval covers no later one, even after a resume."""
+    """The commit shown to the user, by call id. An approval covers only that commit, even after a resume."""
     _patch = ""
 
     async def screen(self, arguments: _Publish, call: ToolCall) -> str | None:
@@ -245,9 +298,11 @@ TOOLS = (
     RepoTool,
     ListTool,
     GetTool,
+    ReviewsTool,
     CreateIssueTool,
     UpdateIssueTool,
     CommentTool,
+    ReplyTool,
     PublishTool,
     CreatePullTool,
     MergeTool,
