@@ -1,1 +1,1 @@
-"""Tools from MCP servers."""
+"""Tools, resources and prompts from MCP servers."""

@@ -10,25 +10,25 @@ from augments.core.spec import HostPath, Safe
 from augments.core.text import clip
 from augments.core.tools import MODES, Effect
 from augments.sandbox.capabilities.base import SandboxCapability
+from augments.sandbox.capabilities.mcp.index import BUDGET, ToolIndex
 from augments.sandbox.capabilities.mcp.servers import McpServer, effect_of, leaves_the_sandbox, read_config
-from augments.sandbox.capabilities.mcp.tools import BUDGET, ToolIndex
 from augments.sandbox.workspace.manifest import Manifest
 
 
 class McpCapability(SandboxCapability):
-    """The tools of MCP servers, which run inside the sandbox unless said."""
+    """The tools, resources and prompts of MCP servers. By default a server runs inside the sandbox."""
 
     type: Literal["mcp"] = "mcp"
     servers: Annotated[dict[str, McpServer], Safe()] = {}
-    """By name, which starts the names of its tools."""
+    """The servers by name. A server's name is the prefix of its tools' names."""
     config: Annotated[HostPath | None, Safe(unless=leaves_the_sandbox)] = None
-    """A JSON file with `mcpServers`. One of `servers` replaces its namesake there."""
+    """A JSON file with `mcpServers`. An entry in `servers` replaces the one with the same name there."""
     tool_budget: Annotated[int, Safe(), Field(ge=0)] = BUDGET
     """How many tools all of the agent's servers offer at once. Past that, the model gets a tool to search them."""
 
     _links: list[Any] = PrivateAttr(default_factory=list)
     _index: ToolIndex = PrivateAttr()
-    """The run's own, which all of its MCP capabilities share."""
+    """Shared by all MCP capabilities of the run."""
 
     def _servers(self) -> dict[str, McpServer]:
         listed = (read_config(self.config) if self.config else {}) | self.servers
@@ -47,7 +47,7 @@ class McpCapability(SandboxCapability):
     async def initialize(self) -> None:
         from augments.sandbox.capabilities.mcp.link import Link
 
-        # A server whose tools the mode rules out is not started.
+        # A server is not started if the mode forbids its tools.
         allowed = MODES[self.context.services.mode]
         usable = {name: server for name, server in self._servers().items() if effect_of(server) in allowed}
         self._links = [Link(name, server, self.context, self.id) for name, server in usable.items()]
@@ -67,7 +67,7 @@ class McpCapability(SandboxCapability):
     async def instructions(self, manifest: Manifest) -> str:
         room = 4000 // max(len(self._index.links), 1)
         return "\n\n".join(
-            f"# The MCP server {link.name}\n{clip(link.instructions, room)}".strip() for link in self._links
+            f"# The MCP server {link.name}\n{clip(link.connection.instructions, room)}".strip() for link in self._links
         )
 
     async def save_state(self) -> Any:

@@ -54,7 +54,7 @@ def _properties(schema: Any, root: Any, seen: set[int]) -> dict[str, Any]:
 
 
 def plain_schema(given: dict[str, Any]) -> dict[str, Any]:
-    """An object with `properties`, and no choice at the top. It may allow more than was given: the server checks."""
+    """Flatten a schema to an object with `properties`. The result may allow more, but the server checks each call."""
     schema = _without_broken_references(given, given)
     required = schema.get("required") or (_follow(schema.get("$ref"), schema) or {}).get("required")
     properties = _properties(schema, schema, set())

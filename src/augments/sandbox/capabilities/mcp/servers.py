@@ -26,11 +26,11 @@ class McpServer(Spec):
     command: Annotated[_Words, Safe()] = ()
     """The program, or a list of it and its arguments. No shell reads it."""
     args: Annotated[tuple[Text, ...], Safe()] = ()
-    """More arguments, as other programs write them."""
+    """More arguments, added after those in `command`."""
     env: Annotated[dict[Text, Text], Safe()] = {}
     """Variables to add. `${NAME}` here, and in the command, is a variable of where the server runs."""
     cwd: Annotated[Text | None, Safe()] = None
-    """Where the program starts, from the workspace; or on the host, from the agent file's folder."""
+    """The working directory, relative to the workspace. With `host`, it is relative to the agent file's folder."""
     host: bool = False
     """Run the program on the host, unconfined, and not in the sandbox."""
     url: str | None = None
@@ -40,7 +40,7 @@ class McpServer(Spec):
     credential: str | None = None
     """The name of one of the agent's credentials, whose subject is this capability's id."""
     type: Annotated[Literal["stdio", "http", "streamable-http", "streamableHttp"] | None, Safe()] = None
-    """It follows from the rest, and is here because other programs write it."""
+    """Ignored: `command` or `url` decides the transport. It is accepted because other programs write it."""
     disabled: Annotated[bool, Safe()] = False
     """Whether it is left out."""
     timeout: Annotated[Seconds, Safe()] = 60
@@ -54,7 +54,7 @@ class McpServer(Spec):
             raise ValueError("`url` must be http or https, with no password in it")
         if self.command and (self.headers or self.credential):
             raise ValueError(
-                "`headers` and `credential` are for a `url`; a program in the sandbox has the placeholders"
+                "`headers` and `credential` are for a `url`; a sandboxed program gets placeholders instead"
             )
         if any("${" in value for value in self.headers.values()):
             raise ValueError("variables are not read in `headers`; name a `credential`")
@@ -62,12 +62,12 @@ class McpServer(Spec):
 
 
 def effect_of(server: McpServer) -> Effect:
-    """The effect of its tools, whatever they say of themselves."""
+    """The effect of the server's tools. Their own hints are ignored."""
     return Effect.EXTERNAL if server.url or server.host else Effect.EXECUTE
 
 
 def known_keys(entry: Any) -> Any:
-    """Other programs keep settings of their own there, such as which tools they approve. None counts here.
+    """Drop the settings that other programs keep in a server's entry, such as which tools they approve.
 
     A key that is nearly one of ours is kept, so that it is refused as misspelt.
     """
@@ -93,4 +93,4 @@ def leaves_the_sandbox(path: Path | None) -> bool:
     try:
         return path is not None and any(effect_of(server) == Effect.EXTERNAL for server in read_config(path).values())
     except ConfigError:
-        return False  # it stops the run, with its own error
+        return False  # the same error stops the run later

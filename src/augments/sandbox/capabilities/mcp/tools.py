@@ -1,118 +1,153 @@
-"""The servers' tools as ours, and the search over them."""
+"""The tools through which the model uses one server: its own tools, its resources and its prompts."""
 
 import json
-import re
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+from pydantic import ConfigDict
 
 from augments.core.errors import ToolError
 from augments.core.spec import Spec
 from augments.core.text import clip, encodable
-from augments.core.tools import CapabilityResult, Effect, Tool, ToolCall
-from augments.sandbox.capabilities.mcp.schemas import tool_name
+from augments.core.tools import CapabilityResult, Tool, ToolCall
+from augments.sandbox.capabilities.mcp.content import render
 from augments.sandbox.capabilities.mcp.servers import effect_of
-from augments.sandbox.capabilities.ranking import best_matches
-from augments.sandbox.capabilities.results import MAX_IMAGE, SIGNATURES, attachment
+from augments.sandbox.capabilities.results import PageNumber, paged
 
 if TYPE_CHECKING:
     from augments.sandbox.capabilities.mcp.link import Link
 
-BUDGET = 30
-_FOUND_AT_ONCE = 5
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+MAX_SUMMARY = 300
+_RECONNECTED = "[The server was reconnected before this call. State from earlier calls may be gone.]"
 
 
-class RemoteTool(Tool[dict[str, Any]]):
+class ServerTool(Tool[Any]):
+    """A tool that sends requests to one server. Any request runs the server's code, so all have the same effect."""
+
+    def __init__(self, name: str, link: "Link") -> None:
+        self.name, self.effect, self._link = name, effect_of(link.server), link
+
+    def validate(self, arguments: dict[str, Any]) -> Any:
+        _check_encodable(self.name, arguments)
+        return super().validate(arguments)
+
+    @abstractmethod
+    async def _ask(self, arguments: Any) -> CapabilityResult: ...
+
+    async def run(self, arguments: Any, call: ToolCall) -> CapabilityResult:
+        before = self._link.reconnected
+        result = await self._ask(arguments)
+        if self._link.reconnected == before:
+            return result
+        if result.success:
+            return replace(result, data=f"{result.data}\n{_RECONNECTED}")
+        return replace(result, error=f"{result.error}\n{_RECONNECTED}")
+
+    async def _page(self, texts: list[str], number: int, images: tuple[dict[str, Any], ...] = ()) -> CapabilityResult:
+        text = await paged("\n".join(texts) or "[empty]", number, self._link.context.services)
+        return CapabilityResult(True, text, attachments=images if number == 1 else ())
+
+    async def _listing(self, kinds: list[str], line: Callable[[Any], str], page: int) -> CapabilityResult:
+        lines: list[str] = []
+        for kind in kinds:
+            entries, cut = await self._link.entries(kind)
+            lines += map(line, entries)
+            lines += [f"[only the first {len(entries):,} {kind.replace('_', ' ')} are listed]"] * cut
+        return await self._page(lines, page)
+
+
+class RemoteTool(ServerTool):
+    """One of the server's own tools."""
+
     def __init__(self, name: str, link: "Link", listed: Any) -> None:
-        self.name, self.description, self.effect = name, clip(listed.description or "", 2000), effect_of(link.server)
-        self._link, self._listed = link, listed
+        super().__init__(name, link)
+        self.description, self._listed = clip(listed.description or "", 2000), listed
 
     def schema(self) -> dict[str, Any]:
         return dict(self._listed.input_schema)
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The server has the whole schema, and checks."""
-        if encodable(text := json.dumps(arguments, ensure_ascii=False)) != text:
-            raise ToolError(f"the arguments for {self.name} hold half of a surrogate pair")
+        """The server checks the arguments against its full schema."""
+        _check_encodable(self.name, arguments)
         return arguments
 
     def resources(self, arguments: dict[str, Any]) -> tuple[str, ...]:
         return (f"mcp:{self._link.name}:{self._listed.name}",)
 
-    async def run(self, arguments: dict[str, Any], call: ToolCall) -> CapabilityResult:
+    async def _ask(self, arguments: dict[str, Any]) -> CapabilityResult:
         result = await self._link.call(self._listed.name, arguments)
-        parts = [part.model_dump(exclude_none=True) for part in result.content]
-        text = "\n".join(map(_text, parts)) or json.dumps(result.structured_content or "")
+        texts, images = await render(result.content, self._link.context.session)
+        text = "\n".join(texts) or json.dumps(result.structured_content or "")
         if result.is_error:
             return CapabilityResult(False, error=text)
-        images = tuple(attachment(part["mime_type"], part["data"]) for part in parts if _is_image(part))
         return CapabilityResult(True, text, attachments=images)
 
 
-def _is_image(part: dict[str, Any]) -> bool:
-    return part["type"] == "image" and part["mime_type"] in SIGNATURES and len(part["data"]) <= MAX_IMAGE * 4 // 3
+def _check_encodable(tool: str, arguments: dict[str, Any]) -> None:
+    if encodable(text := json.dumps(arguments, ensure_ascii=False)) != text:
+        raise ToolError(f"the arguments for {tool} contain half of a surrogate pair, which is not valid Unicode")
 
 
-def _text(part: dict[str, Any]) -> str:
-    inner = part.get("resource", part)
-    about = " ".join(str(inner[key]) for key in ("uri", "mime_type") if key in inner)
-    return str(inner.get("text", f"[{part['type']} {about}{'' if _is_image(part) else ', not shown'}]"))
+def _line(head: str, *facts: str | None) -> str:
+    about = " ".join("; ".join(filter(None, facts)).split())[:MAX_SUMMARY]
+    return f"- {head}: {about}" if about else f"- {head}"
 
 
-class ToolIndex:
-    """The tools of all of a run's servers. Past the budget, only those that were found last are offered."""
-
-    def __init__(self) -> None:
-        self.links: list[Link] = []
-        self.budget = BUDGET
-        self.found: list[str] = []
-        self._names: dict[tuple[Link, str], str] = {}
-
-    def _tools(self, links: Iterable["Link"]) -> dict[str, RemoteTool]:
-        tools, taken = {}, set(self._names.values())
-        for link in links:
-            for listed in link.tools:
-                if (key := (link, listed.name)) not in self._names:  # a name stays with its tool as lists change
-                    self._names[key] = tool_name(link.name, listed.name, taken)
-                    taken.add(self._names[key])
-                tools[self._names[key]] = RemoteTool(self._names[key], link, listed)
-        return tools
-
-    def offered(self, links: Sequence["Link"]) -> list[Tool[Any]]:
-        """One capability's share. The search goes with the first server."""
-        tools = self._tools(links)
-        if sum(len(link.tools) for link in self.links) <= self.budget:
-            return list(tools.values())
-        search = [SearchToolsTool(self)] if self.links[0] in links else []
-        return [*search, *(tools[name] for name in self.found if name in tools)]
-
-    async def search(self, query: str) -> list[RemoteTool]:
-        tools = self._tools(self.links)
-        texts = {name: f"{name} {_HUMP.sub(' ', name)} {tool.description}" for name, tool in tools.items()}
-        names = await best_matches(texts, query, _FOUND_AT_ONCE)
-        self.found = [*(name for name in self.found if name not in names), *names][-max(self.budget, _FOUND_AT_ONCE) :]
-        return [tools[name] for name in names]
+class _Resource(Spec):
+    uri: str | None = None
+    page: PageNumber = 1
 
 
-class _Query(Spec):
-    query: str = Field(max_length=1000)
-    """What you want to do, in a few words."""
+class ResourcesTool(ServerTool):
+    description = "Read a resource. Omit uri to list resources and URI templates."
+    parameters = _Resource
+
+    def resources(self, arguments: _Resource) -> tuple[str, ...]:
+        return (f"mcp:{self._link.name}:resources/{'read' if arguments.uri else 'list'}",)
+
+    async def _ask(self, arguments: _Resource) -> CapabilityResult:
+        if not arguments.uri:
+            return await self._listing(["resource_templates", "resources"], _resource_line, arguments.page)
+        contents = (await self._link.read_resource(arguments.uri)).contents
+        texts, images = await render(contents, self._link.context.session)
+        if len(texts) > 1:
+            texts = [f"--- {part.uri}\n{text}" for part, text in zip(contents, texts, strict=True)]
+        return await self._page(texts, arguments.page, images)
 
 
-class SearchToolsTool(Tool[_Query]):
-    name = "search_tools"
-    description = "Find more tools. Those that it finds can be called on your next turn."
-    parameters = _Query
-    effect = Effect.READ
+def _resource_line(entry: Any) -> str:
+    head = f"template {entry.uri_template}" if hasattr(entry, "uri_template") else entry.uri
+    return _line(head, entry.name, entry.mime_type, entry.description)
 
-    def __init__(self, index: ToolIndex) -> None:
-        self._index = index
 
-    def resources(self, arguments: _Query) -> tuple[str, ...]:
-        return ("mcp:search",)
+class _Prompt(Spec):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # the protocol takes only strings
 
-    async def run(self, arguments: _Query, call: ToolCall) -> str:
-        lines = (f"- {tool.name}: {tool.description[:300]}" for tool in await self._index.search(arguments.query))
-        return "\n".join(lines) or "No tool matches; try other words."
+    name: str | None = None
+    arguments: dict[str, str] | None = None
+    page: PageNumber = 1
+
+
+class PromptsTool(ServerTool):
+    description = "Get a prompt. Omit name to list prompts and their arguments."
+    parameters = _Prompt
+
+    def resources(self, arguments: _Prompt) -> tuple[str, ...]:
+        return (f"mcp:{self._link.name}:prompts/{'get' if arguments.name else 'list'}",)
+
+    async def _ask(self, arguments: _Prompt) -> CapabilityResult:
+        if not arguments.name:
+            return await self._listing(["prompts"], _prompt_lines, arguments.page)
+        messages = (await self._link.get_prompt(arguments.name, arguments.arguments or {})).messages
+        texts, images = await render([message.content for message in messages], self._link.context.session)
+        texts = [f"--- {message.role}\n{text}" for message, text in zip(messages, texts, strict=True)]
+        return await self._page(texts, arguments.page, images)
+
+
+def _prompt_lines(prompt: Any) -> str:
+    arguments = (
+        _line(each.name + " (required)" * bool(each.required), each.description) for each in prompt.arguments or ()
+    )
+    return "\n  ".join([_line(prompt.name, prompt.description), *arguments])

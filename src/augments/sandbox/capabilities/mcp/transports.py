@@ -1,6 +1,7 @@
 """Carry MCP's messages to a program in the sandbox or on the host, or to a URL."""
 
 import asyncio
+import logging
 import os
 import re
 import signal
@@ -26,7 +27,12 @@ from augments.sandbox.session.process import Capture
 
 MAX_MESSAGE = 32 << 20
 _FOREVER = 1e8
+_UNKNOWN_SESSION = re.compile(rb"(?i)no valid session id|invalid (or missing )?session id|server not initialized")
+"""How servers report an unknown session with a 400, although the protocol asks for a 404."""
 _Program = tuple[AsyncIterator[bytes], Callable[[bytes], Awaitable[None]]]
+
+# Without a handler, Python prints this logger's complaints about a lost server. `Link` already reports the loss.
+logging.getLogger("mcp.client.streamable_http").addHandler(logging.NullHandler())
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
@@ -91,7 +97,7 @@ async def _on_host(server: McpServer, context: CapabilityContext, stderr: Captur
 
 
 async def _end(process: asyncio.subprocess.Process, listening: asyncio.Task[None]) -> None:
-    """It gets a second to end by itself. While its stderr is open, something of its group is still there."""
+    """Give the server a second to exit, then kill its group. An open stderr means that some process still runs."""
     try:
         if process.stdin:
             process.stdin.close()
@@ -105,7 +111,7 @@ async def _end(process: asyncio.subprocess.Process, listening: asyncio.Task[None
 
 
 async def _messages(output: AsyncIterator[bytes], stderr: Capture) -> AsyncIterator[SessionMessage]:
-    """A line that is no message, such as a banner, counts as stderr."""
+    """Parse one message per line. Any other line, such as a banner, is treated as stderr."""
     pending = bytearray()
     async for data in output:
         pending += data
@@ -134,7 +140,7 @@ async def _stdio(program: AbstractAsyncContextManager[_Program], stderr: Capture
 
     async def send() -> None:
         async for item in to_send:
-            with suppress(OSError, SandboxLostError):  # the reading side sees it end
+            with suppress(OSError, SandboxLostError):  # `receive` notices that the server has ended
                 await write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
     with deliver, inbound, outbound, to_send:
@@ -165,9 +171,13 @@ async def transport(server: McpServer, context: CapabilityContext, subject: str,
             yield streams
         return
 
-    async def note(response: httpx2.Response) -> None:
-        if response.status_code >= 300 and response.request.method == "POST":
-            stderr.add(f"HTTP {response.status_code}\n".encode())
+    async def on_response(response: httpx2.Response) -> None:
+        if response.status_code < 300 or response.request.method != "POST":
+            return
+        stderr.add(f"HTTP {response.status_code}\n".encode())
+        in_session = "mcp-session-id" in response.request.headers
+        if response.status_code == 400 and in_session and _UNKNOWN_SESSION.search(await response.aread()):
+            response.status_code = 404
 
     headers = server.headers | _credential(server, context, subject)
     async with (
@@ -175,8 +185,10 @@ async def transport(server: McpServer, context: CapabilityContext, subject: str,
             headers=headers,
             timeout=httpx2.Timeout(10, read=None),
             trust_env=not is_loopback(server.url),
-            event_hooks={"response": [note]},
+            event_hooks={"response": [on_response]},
         ) as http,
-        streamable_http_client(server.url, http_client=http, max_sse_event_size=MAX_MESSAGE) as streams,
+        streamable_http_client(
+            server.url, http_client=http, max_sse_event_size=MAX_MESSAGE, keep_open_on_network_error=True
+        ) as streams,
     ):
         yield streams
