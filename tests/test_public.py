@@ -30,7 +30,7 @@ def pinned(name, lines):
     for _, start, end, new_start, new_end in SequenceMatcher(None, old, lines := list(lines), False).get_opcodes():
         kept, current = old[start:end], lines[new_start:new_end]
         for line in kept if kept != current else ():
-            near = lines[max(new_start - 1, 0) : new_end + 1]
+            near = lines[max(new_start - len(kept), 0) : new_end + len(kept)]
             assert any(widens(now, line) for now in near), f"this was promised: {line[:300]}"
         merged += kept if kept == current else kept + current
     if os.environ.get("AUGMENTS_UPDATE"):

@@ -18,9 +18,9 @@ SAFE = {
     "Policy": "leases ask",
     "CapabilityLease": "id subject effects resources lifetime expires_at max_uses within",
     **dict.fromkeys(["Network", "CredentialHandle", "EnvironmentCredentialStore", "EncryptedFileCredentialStore"], ""),
-    "Budget": "turns tokens cost retries",
-    "ModelSpec": "name api context_window stream retries",
-    "Price": "input output cached_input",
+    "Budget": "turns tokens cost retries repeats",
+    "ModelSpec": "name api context_window stream retries idle_timeout cache",
+    "Price": "input output cached_input cache_write",
     "ModelSettings": "temperature top_p frequency_penalty presence_penalty max_tokens reasoning verbosity tool_choice "
     "parallel_tool_calls store include_usage timeout",
     "Reasoning": "effort summary",

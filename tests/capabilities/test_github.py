@@ -279,16 +279,22 @@ async def test_only_what_was_shown_is_published_and_never_by_force(hub, project)
         call("github_publish", branch="-f"),
         call("github_publish", "cannot name a branch", branch="fix"),
         shell("git commit -q --allow-empty -m shown && touch later", "no new commits"),
-        {"call": [publish, {"git_commit": {"message": "unseen", "all": True}}]},
+        {"call": publish},
         call("github_publish", "HEAD has moved", branch="main"),
         {"expect": "is the default branch", "call": publish},
         shell("git commit -q --amend -m rewritten", "published"),
         {"call": publish},
         say(expect="rejected"),
     ]
-    paused = await Runner.run(using(hub.url, *turns, workspace=project), "go")
-    asked = []
-    assert (await Runner.resume(paused.run_id, approve=lambda request: not asked.append(request))).status == "completed"
+    publisher, asked = using(hub.url, *turns, workspace=project), []
+
+    async def approve(request):
+        if not asked:  # as a background job might, while the user reads the commits
+            await bound.session.exec("git add later && git -c user.name=a -c user.email=a@b.invalid commit -qm unseen")
+        return not asked.append(request)
+
+    async with Runner.bind(publisher) as bound:
+        assert (await Runner.run(publisher, "go", approve=approve, session=bound.session)).status == "completed"
     assert {request.arguments["branch"] for request in asked} == {"fix"}
     assert git(hub.bare, "log", "--format=%s", "fix") == "unseen\nshown\nfirst\n"
 
