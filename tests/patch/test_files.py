@@ -1,5 +1,7 @@
 """How a patch's text is read, and which files it adds, deletes and moves."""
 
+import re
+
 import pytest
 
 from augments.core.errors import PatchError
@@ -182,3 +184,31 @@ def test_a_patch_past_the_limit_is_refused():
         parse_patch(EDIT + "x" * MAX_PATCH_CHARS)
     with pytest.raises(PatchError, match="lines and the limit is 200,000"):
         parse_patch(EDIT + "+\n" * MAX_PATCH_LINES)
+
+
+MARKED = (
+    "*** Begin Patch\n*** Update File: f\n*** Move to: g\n@@\n  a\n-b\n+c\n*** End of File\n"
+    "*** Add File: new\n+ x\n*** Delete File: old\n*** End Patch\n"
+)
+
+
+@pytest.mark.parametrize("before", ["", " ", "    ", "\t"])
+@pytest.mark.parametrize("after", ["", "  "])
+@pytest.mark.parametrize("which", ["", "(?:Begin|End) Patch", "End Patch", "Begin", "Delete", "Move"])
+def test_spaces_around_markers_change_nothing(before, after, which):
+    spaced = re.sub(rf"^\*\*\* {which}.*", rf"{before}\g<0>{after}", MARKED, flags=re.M)
+    files = {"f": FileState(b" a\nb\n"), "old": FileState(b"")}
+    assert parse_patch(spaced).apply(files) == {
+        "f": None,
+        "g": FileState(b" a\nc\n"),
+        "new": FileState(b" x\n"),
+        "old": None,
+    }
+
+
+@pytest.mark.parametrize("form", ["*** Begin Patch\n*** Update File: f\n{}*** End Patch\n", "--- a/f\n+++ b/f\n{}"])
+def test_a_marker_that_a_file_quotes_stays_context(form):
+    quoted = "*** Begin Patch\n*** Add File: x\n*** End Patch\n"
+    hunk = "@@\n *** Begin Patch\n *** Add File: x\n++y\n *** End Patch\n"
+    changed = parse_patch(form.format(hunk)).apply({"f": FileState(quoted.encode())})
+    assert changed == {"f": FileState(quoted.replace("x\n", "x\n+y\n").encode())}

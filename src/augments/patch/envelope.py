@@ -18,6 +18,26 @@ _MARKERS = (
 )
 
 
+def unindent_markers(lines: list[str]) -> list[str]:
+    """Remove the spaces before markers, unless they may be context lines of a file that quotes a patch.
+
+    So within an update, a marker counts only if it ends the patch, or the first file's marker is indented too.
+    """
+    bare = [line.lstrip(" \t") for line in lines]
+    marks = [i for i, line in enumerate(bare) if any(m.match(line) for m in (FILE_MARKER, _EDGE, _MOVE, _END_OF_FILE))]
+    first = next((i for i in marks if FILE_MARKER.match(bare[i])), None)
+    if first is None or any(starts_file(lines, i) for i in range(first)):
+        return lines
+    result, in_update = list(lines), False
+    for i in marks:
+        is_certain = i == marks[-1] or (_MOVE.match(bare[i]) and FILE_MARKER.match(result[i - 1]))
+        if is_certain or not in_update or lines[first] != bare[first]:
+            result[i] = bare[i]
+        if marker := FILE_MARKER.match(result[i]):
+            in_update = marker[1].lower() == "update"
+    return result
+
+
 def read_envelope(lines: list[str]) -> Iterator[Section]:
     marks = [i for i, line in enumerate(lines) if FILE_MARKER.match(line) or _EDGE.match(line)]
     if not lines[marks[-1]].lower().startswith("*** end patch"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from augments.core.errors import PatchError
-from augments.patch.envelope import FILE_MARKER, read_envelope
+from augments.patch.envelope import FILE_MARKER, read_envelope, unindent_markers
 from augments.patch.extent import starts_file
 from augments.patch.limits import MAX_PATCH_CHARS, MAX_PATCH_LINES, MAX_PATH_CHARS
 from augments.patch.sections import Hunk, Names, Section
@@ -77,8 +77,9 @@ def _lines(text: str) -> list[str]:
     if text.count("\n") == text.count("\r\n"):
         text = text.replace("\r\n", "\n")
     margins = re.findall(r"^( *)(?:diff --git |--- .*\n *\+\+\+ |\*\*\* (?:Add|Update|Delete) File:)", text, re.M)
-    margin = min(margins, default="")
-    return [line.removeprefix(margin) for line in text.removesuffix("\n").split("\n")]
+    only_markers = re.search(r"^ +\*\*\* \w+ File:.*\n(?: *\*\*\* Move to:.*\n)?[-+@]", text, re.M)
+    margin = "" if only_markers else min(margins, default="")
+    return unindent_markers([line.removeprefix(margin) for line in text.removesuffix("\n").split("\n")])
 
 
 def _read(lines: list[str]) -> Iterator[Section]:
