@@ -20,6 +20,7 @@ PRINTED = {
     "memory_capability": "<memory>\nIndent with tabs.",
     "own_capability": "one too many",
     "subagent": "diff is sound",
+    "switch_model": "plan: Change Helo to Hello. (3 requests",
     "tools_and_hooks": "Tea costs 3",
 }
 
