@@ -7,8 +7,9 @@ from support import vendors
 from support.agents import agent, call, logged, say, shell
 from support.servers import Reply, calling, failing
 from support.vendors import Say
+from support.vendors.base import require
 
-from augments import Runner, tool
+from augments import ModelError, Runner, tool
 from augments.models.failures import UpstreamError, diagnose
 from augments.runner.odd_replies import find_problem, repair
 from augments.runner.storage.log import RunLog
@@ -56,6 +57,8 @@ def test_arguments_are_repaired_only_where_their_meaning_is_certain(given, expec
         ("Qwen wraps calls in `<tool_call>` tags.", None),
         ('{"name": "Ada", "arguments": 3}', None),
         (" \n", "empty"),
+        ("<think>I should call edit.</think>\n", "empty"),
+        ("<think>Not <tool_call>{...}.</think>Done.", None),
     ],
 )
 def test_a_call_as_text_is_told_from_one_that_is_explained(text, problem):
@@ -102,6 +105,16 @@ async def test_polling_a_job_is_left_alone(server):
     poll = calling("run_command", command="wait %1", timeout=0.01)
     server.replies = [calling("run_command", command="sleep 60", background=True), *[poll] * 8, Reply("done")]
     result = await Runner.run(agent(model=server.model()), "go")
+    assert (result.final_output, logged(result, "message_added")) == ("done", [])
+
+
+async def test_polling_with_a_tool_of_the_users_is_left_alone(server):
+    @tool(effect="read")
+    async def status() -> str:
+        return '{"state": "IN_PROGRESS"}'
+
+    server.replies = [*[calling("status")] * 8, Reply("done")]
+    result = await Runner.run(agent(model=server.model(), tools=[status]), "go")
     assert (result.final_output, logged(result, "message_added")) == ("done", [])
 
 
@@ -184,3 +197,81 @@ async def test_reasoning_is_not_sent_back_to_a_server_that_refuses_it():
         server.replies = [*(Say(calls=[("run_command", {"command": f"echo {n}"})]) for n in range(3)), Say("done")]
         result = await Runner.run(agent(model=server.model()), "go")
     assert (result.final_output, len(server.refusals)) == ("done", 1)
+
+
+def rewriting(server, change):
+    """Pass the JSON of each reply, whole and streamed, through `change`."""
+    write = server.write
+    server.write = lambda seen, say: json.loads(change(json.dumps(write(seen, say))))
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(("reason", "told"), [("MALFORMED_FUNCTION_CALL", True), ("OTHER", False)])
+async def test_geminis_failed_endings_are_not_answers(stream, reason, told, monkeypatch):
+    monkeypatch.setattr("augments.models.failures._MAX_DELAY", 0.01)
+    with vendors.Gemini() as server:
+        rewriting(server, lambda text: text.replace('"STOP"', f'"{reason}"') if len(server.requests) == 1 else text)
+        server.replies = [Say("I will write the file."), Say("done")]
+        result = await Runner.run(agent(model=server.model(stream=stream)), "go")
+    assert (result.final_output, "could not be parsed" in server.requests[1].texts[-1]) == ("done", told)
+
+
+async def test_neighbouring_text_blocks_are_one_answer():
+    block = '{"type": "text", "text": "first"}'
+    with vendors.Anthropic() as server:
+        rewriting(server, lambda text: text.replace(block, f"{block}, {block.replace('first', ' and second')}"))
+        server.replies = [Say("first")]
+        result = await Runner.run(agent(model=server.model(stream=False)), "go")
+    assert result.final_output == "first and second"
+
+
+@pytest.mark.parametrize("kind", [vendors.Chat, vendors.Anthropic, vendors.Responses])
+async def test_half_a_character_and_an_infinite_number_do_not_fail_later_turns(kind):
+    with kind() as server:
+        calls = [("read_file", '{"path": 1e999}')]
+        server.replies = [Say("a \ud83d b", calls), Say("\ud83d\ude00")]
+        result = await Runner.run(agent(model=server.model()), "go")
+    assert (result.final_output, server.refusals) == ("\U0001f600", [])
+
+
+@pytest.mark.parametrize("first", ["go", "forbidden"])
+async def test_a_message_that_a_content_filter_refuses_is_an_error_once(server, first):
+    refusal = failing(400, "The prompt triggered the content management policy.")
+    server.answer = lambda request: refusal if "forbidden" in request.text else Reply("done")
+    with pytest.raises(ModelError, match="content management") as raised:
+        await Runner.resume((await Runner.run(agent(model=server.model()), first)).run_id, "forbidden")
+    assert (await Runner.resume(raised.value.run_id, "never mind")).final_output == "done"
+
+
+async def test_one_repair_may_need_another():
+    """Each thinking block is signed for the history before it, and so for the image that must go."""
+    with vendors.Anthropic() as server:
+        server.replies = [*(Say(calls=[("view_image", {"path": name})]) for name in "ab"), Say("seen"), Say("done")]
+        first = await Runner.run(agent(model=server.model(), files=dict.fromkeys("ab", b"GIF89a!!!")), "go")
+        read = server.read
+        server.read = lambda seen: (require("base64" not in json.dumps(seen.body), "The image is too wide"), read(seen))
+        result = await Runner.resume(first.run_id, "more")
+    assert result.final_output == "done"
+    assert "an image or a file and earlier reasoning" in logged(result, "history_replaced")[0].reason
+
+
+async def test_reasoning_that_the_server_has_forgotten_is_removed():
+    def answer(seen):
+        return Say(error=(404, "Item with id 'rs_1' not found.")) if seen.thoughts else Say("done")
+
+    with vendors.Responses() as server:
+        server.answer = answer
+        first = await Runner.run(agent(model=server.model()), "go")
+        assert (await Runner.resume(first.run_id, "more")).final_output == "done"
+    assert len(server.requests) == 3
+
+
+async def test_an_image_that_fails_a_response_is_removed():
+    error = {"code": "invalid_image", "message": "It cannot be read."}
+    failed = {"type": "response.failed", "response": {"id": "r", "status": "failed", "output": [], "error": error}}
+    with vendors.Responses() as server:
+        write = server.write
+        server.write = lambda seen, say: ({}, [failed]) if seen.images else write(seen, say)
+        server.replies = [Say(calls=[("view_image", {"path": "a"})]), Say(), Say("done")]
+        result = await Runner.run(agent(model=server.model(), files={"a": b"GIF89a!!!"}), "go")
+    assert (result.final_output, "It cannot be read." in logged(result, "history_replaced")[0].reason) == ("done", True)

@@ -2,9 +2,10 @@
 
 import json
 import sys
+import time
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from support import vendors
 from support.agents import agent, logged
 from support.folders import fill
@@ -12,8 +13,9 @@ from support.vendors import Say
 
 from augments import ConfigError, Runner
 from augments.core.events import Usage
-from augments.models.endpoint import resolve
+from augments.models.endpoint import resolve, what_is_missing
 from augments.models.facts import look_up
+from augments.models.schemas import portable
 from augments.models.spec import ModelSpec
 
 
@@ -68,11 +70,13 @@ async def test_a_lower_output_limit_is_learnt_and_caching_can_be_turned_off():
 async def test_an_output_type_reaches_the_server(kind):
     class Verdict(BaseModel):
         stars: int
+        note: str = Field("", max_length=4096)
 
     with kind() as server:
         server.replies = [Say('{"stars": 3}')]
         result = await Runner.run(agent(model=server.model(), output_type=Verdict), "go")
     assert (result.final_output, "stars" in json.dumps(server.requests[0].body)) == (Verdict(stars=3), True)
+    assert '"maxLength"' not in json.dumps(server.requests[0].body)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +110,8 @@ def test_a_local_model_is_never_charged_a_hosted_price():
     usage, here = Usage(input_tokens=1000), "http://localhost:8000/v1"
     assert facts("gpt-oss-120b", base_url="https://models.example/v1").cost(usage) > 0
     assert (facts("gpt-oss-120b", base_url=here).cost, facts("ollama/gpt-oss:120b").cost(usage)) == (None, 0)
+    assert facts("deepseek-r1", base_url=here, provider="anthropic").cost is None
+    assert facts("gemini-2.5-pro-distill-qwen", base_url=here).cost is None
     assert facts("gpt-5.5", base_url=here).cost(usage) > 0  # it can only be a gateway
 
 
@@ -143,7 +149,7 @@ async def test_a_cut_summary_is_not_taken_as_whole():
         )
     assert (
         "the summary failed, so older turns were trimmed without one: the reply was cut off"
-        in logged(result, "notice")[0].text
+        in logged(result, "notice")[-1].text
     )
     assert "half of the" not in json.dumps(server.requests[-1].body)
 
@@ -188,3 +194,92 @@ def test_doctor_live_tries_the_users_own_model(works, tmp_path, cli):
     assert (done.returncode, checks) == (
         (0, {f"model: {name}": True for name in names}) if works else (1, {"model: tools": False})
     )
+
+
+@pytest.mark.parametrize("aside", [Say("Let me look.", [("run_command", {"command": "ls"})]), Say("<tool_call>{")])
+async def test_a_call_is_not_taken_as_a_summary(aside):
+    def answer(seen):
+        if not seen.tools or "about to be shortened" in seen.texts[-1]:
+            return aside if seen.tools else Say("The real notes.")
+        if "The real notes." in " ".join(seen.texts) or len(server.requests) > 20:
+            return Say("done")
+        return Say(calls=[("run_command", {"command": f"seq {len(server.requests)} 500"})])
+
+    with vendors.Chat() as server:
+        server.answer = answer
+        model = server.model(context_window=5000)
+        result = await Runner.run(agent(model=model, capabilities=["compaction", "shell"]), "go")
+    assert "The real notes." in json.dumps(logged(result, "history_replaced")[0].items)
+    assert "did not answer in text" in logged(result, "notice")[0].text
+
+
+@pytest.mark.parametrize(
+    ("kind", "provider"), [(vendors.Anthropic, "anthropic"), (vendors.Chat, "vllm"), (vendors.Chat, "deepseek")]
+)
+async def test_a_server_gets_its_reasoning_back_and_no_headers_from_the_environment(kind, provider, monkeypatch):
+    for variable in ("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS", "OPENAI_ORG_ID"):
+        monkeypatch.setenv(variable, "X-Gateway: ambient")
+    with kind() as server:
+        server.replies = [Say(calls=[("run_command", {"command": "true"})], thought="Mine."), Say("done")]
+        await Runner.run(agent(model=server.model(provider=provider)), "go")
+    last = server.requests[-1]
+    assert ("ambient" in str(last.headers), last.thoughts, server.refusals) == (False, ["Mine."], [])
+
+
+async def test_claude_takes_extra_arguments_by_their_chat_names():
+    with vendors.Anthropic() as server:
+        server.replies = [Say("done")]
+        settings = {"extra_args": {"stop": "x", "reasoning_effort": "low"}}
+        await Runner.run(agent(model=server.model(), model_settings=settings), "go")
+    assert tuple(map(server.requests[0].body.get, ("stop_sequences", "output_config"))) == (["x"], {"effort": "low"})
+
+
+@pytest.mark.slow
+async def test_pings_keep_a_silent_stream_alive(monkeypatch):
+    def stream(self, frames, say):
+        self.wfile.write(b"".join(frames[:3]))
+        for _ in range(25):
+            time.sleep(0.1)
+            self.wfile.write(b'event: ping\ndata: {"type": "ping"}\n\n')
+        self.wfile.write(b"".join(frames[3:]))
+
+    monkeypatch.setattr("support.vendors.base._Handler._stream", stream)
+    with vendors.Anthropic() as server:
+        server.replies = [Say("done")]
+        assert (await Runner.run(agent(model=server.model(idle_timeout=2, retries=0)), "go")).final_output == "done"
+
+
+async def test_ollama_keeps_a_window_from_extra_body_and_warns_if_none_can_be_set():
+    with vendors.Ollama() as server:
+        server.replies = [Say("done")]
+        settings = {"extra_body": {"options": {"num_ctx": 65_536}}}
+        await Runner.run(agent(model=server.model(), model_settings=settings), "go")
+    assert server.requests[0].body["options"]["num_ctx"] == 65_536
+    with vendors.Chat() as server:
+        server.replies = [Say("done")]
+        server.other = lambda path, body: {"model_info": None} if path == "/api/show" else None
+        result = await Runner.run(agent(model=server.model(provider="ollama", context_window=65_536)), "go")
+    assert "OLLAMA_CONTEXT_LENGTH=65536" in logged(result, "notice")[0].text
+
+
+@pytest.mark.parametrize(
+    ("model", "hidden", "advice"),
+    [
+        ("anthropic/x", "anthropic", "augments[any-llm]"),
+        ("gemini/x", "google.genai", "augments[any-llm]"),
+        ("bedrock/x", "any_llm", "augments[bedrock]"),
+        ("groq/x", "", "any-llm-sdk[groq]"),
+        ("deepseek/x", "", "set DEEPSEEK_API_KEY"),
+        ("antropic/x", "", "'anthropic'"),
+    ],
+)
+def test_what_any_provider_lacks_is_named(model, hidden, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, hidden, None)
+    assert advice in what_is_missing(model)
+
+
+def test_a_choice_at_the_top_of_a_schema_keeps_every_branch():
+    branches = [{"properties": {"action": {"const": name}}} for name in ("add", "delete", "list")]
+    assert portable({"oneOf": branches})["properties"] == {
+        "action": {"anyOf": [{"const": "add"}, {"const": "delete"}, {"const": "list"}]}
+    }

@@ -137,7 +137,7 @@ class ModelReplied(Event):
     usage: Usage
     total: Usage
     problem: str | None = None
-    """Why the reply cannot be used: `cut`, `filtered`, `empty` or `call_as_text`."""
+    """Why the reply cannot be used: `cut`, `filtered`, `empty`, `call_as_text` or `malformed_call`."""
 
 
 class ApprovalRequested(Event):

@@ -1,7 +1,9 @@
 """Text as people save it, and text that is safe to show."""
 
 import codecs
+import json
 import re
+from typing import Any
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -50,6 +52,13 @@ def clip(text: str, limit: int) -> str:
 def encodable(text: str) -> str:
     """Replace stray surrogates, which no request or log can carry."""
     return text.encode("utf-8", "replace").decode()
+
+
+def encodable_json(value: dict[str, Any]) -> dict[str, Any]:
+    """The same for each text in a JSON object. Two halves of a character, as two chunks may give, are joined."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    whole = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return value if whole == text else json.loads(whole)
 
 
 def counted(count: int, noun: str) -> str:

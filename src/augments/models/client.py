@@ -11,7 +11,7 @@ import agents
 from openai import AsyncOpenAI
 
 from augments.core.errors import AugmentsError, ContextError, ModelError
-from augments.core.events import Event, Item, ModelRetried, TextDelta, Usage, text_of
+from augments.core.events import Event, Item, ModelRetried, Notice, TextDelta, Usage, text_of
 from augments.core.tasks import active_timeout
 from augments.core.tokens import fetch_vocabulary
 from augments.models.endpoint import Endpoint, resolve
@@ -53,7 +53,7 @@ class Client:
         self._endpoint: Endpoint | None = None
         self._openai: AsyncOpenAI | None = None
         self._player = Player(model) if isinstance(model, ScriptedModel) else None
-        self._reached, self._streams_unwatched = False, True
+        self._reached, self._streams_unwatched, self._warning = False, True, ""
         if self._player:
             self._wire: Wire = SdkWire(self._player)
             recorded = self._player.recording.window if self._player.recording else None
@@ -71,15 +71,20 @@ class Client:
             self._wire, self._openai = connect(self._endpoint)
         self.facts = look_up(self.spec, self._endpoint)
 
-    async def prepare(self, headers: dict[str, str]) -> None:
+    async def prepare(self, settings: ModelSettings) -> None:
         """Find the model's window. Nothing here can fail the run."""
         endpoint, window = self._endpoint, self.spec.context_window
         if endpoint and endpoint.hosted:
             fetch_vocabulary()
         if endpoint and endpoint.provider == "ollama":
-            if endpoint.api == "chat" and (ollama := await OllamaWire.connect(endpoint, window, headers)):
+            if endpoint.api == "chat" and (ollama := await OllamaWire.connect(endpoint, window, settings)):
                 await self._wire.close()
                 self._wire, window = ollama, ollama.window
+            elif window:
+                self._warning = (
+                    f"Ollama's window could not be set, so it may silently drop what passes its own. "
+                    f"Start it with OLLAMA_CONTEXT_LENGTH={window}"
+                )
             window = window or 4096  # its default on a small machine
         elif endpoint and self._openai and not (window or (endpoint.hosted and self.facts.window)):
             window = await served_window(self._openai, endpoint.model)
@@ -113,6 +118,8 @@ class Client:
                 await asyncio.sleep(retry.delay)
                 attempt += 1
             else:
+                if self._warning and not self._reached:
+                    emit(Notice(text=self._warning))
                 self._reached = True
                 return reply
 
@@ -132,11 +139,12 @@ class Client:
 
     async def _attempt(self, request: Request, emit: Emit | None, most_tokens: int) -> Reply:
         streams = self.spec.stream and (emit is not None or self._streams_unwatched)
-        size, idle = 0, self.spec.idle_timeout
+        size, idle, has_begun = 0, self.spec.idle_timeout, False
 
         def progress(text: str, added: int) -> None:
-            nonlocal size
-            restart(idle)
+            nonlocal size, has_begun
+            has_begun = has_begun or added > 0
+            restart(idle if has_begun else 3 * idle)
             if text and emit:
                 emit(TextDelta(text=text))
             if (size := size + max(added, 1)) > most_tokens * _CHARACTERS_PER_TOKEN:

@@ -4,6 +4,7 @@ import ipaddress
 import os
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -22,7 +23,7 @@ class Provider(NamedTuple):
     keys: tuple[str, ...] = ()
     """The variables that may hold its key. With none, it needs no key, or its client finds one."""
     needs: tuple[str, str] | None = ("any_llm", "any-llm")
-    """A module, and the extra that installs it. None for a provider that OpenAI's own client reaches."""
+    """Modules, and the extra that installs them. None for a provider that OpenAI's own client reaches."""
     url: str | None = None
     url_variable: str = ""
     local: bool = False
@@ -30,6 +31,7 @@ class Provider(NamedTuple):
     """A variable with which its own client goes to another address."""
 
 
+_ANTHROPIC, _GOOGLE = ("any_llm anthropic", "any-llm"), ("any_llm google google.genai", "any-llm")
 _PROVIDERS = {
     "openai": Provider("responses", ("OPENAI_API_KEY",), None),
     "azureopenai": Provider(
@@ -39,11 +41,13 @@ _PROVIDERS = {
         "chat", ("OPENROUTER_API_KEY",), None, "https://openrouter.ai/api/v1", "OPENROUTER_API_BASE"
     ),
     "ollama": Provider("chat", (), None, "http://localhost:11434/v1", local=True),
-    "anthropic": Provider("messages", ("ANTHROPIC_API_KEY",)),
-    "vertexaianthropic": Provider("messages", redirect="ANTHROPIC_VERTEX_BASE_URL"),
-    "azureanthropic": Provider("messages"),
-    "bedrock": Provider(needs=("boto3", "bedrock"), redirect="AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
-    "gemini": Provider(keys=("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    "anthropic": Provider("messages", ("ANTHROPIC_API_KEY",), _ANTHROPIC),
+    "vertexaianthropic": Provider("messages", (), _ANTHROPIC, redirect="ANTHROPIC_VERTEX_BASE_URL"),
+    "azureanthropic": Provider("messages", (), _ANTHROPIC),
+    "bedrock": Provider(needs=("any_llm anthropic boto3", "bedrock"), redirect="AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
+    "gemini": Provider("chat", ("GEMINI_API_KEY", "GOOGLE_API_KEY"), _GOOGLE),
+    "vertexai": Provider(needs=_GOOGLE),
+    "sagemaker": Provider(needs=("any_llm boto3", "bedrock")),
     **dict.fromkeys(("llamacpp", "llamafile", "lmstudio", "vllm"), Provider(local=True)),
 }
 """Any other name is passed to any-llm."""
@@ -85,7 +89,7 @@ def resolve(model: str | ModelSpec) -> Endpoint:
         provider = "ollama"
     provider = "vertexaianthropic" if provider == "vertexai" and name.startswith("claude") else provider
     about = _PROVIDERS.get(provider, Provider())
-    if about.needs and not find_spec(about.needs[0]):
+    if about.needs and not all(map(find_spec, about.needs[0].split())):
         meant = get_close_matches(provider, _PROVIDERS, n=1, cutoff=0.8) if provider not in _PROVIDERS else []
         advice = f"(did you mean {meant[0]!r}?)" if meant else OWN_SERVER
         command = install_command(f"augments[{about.needs[1]}]")
@@ -108,11 +112,16 @@ def resolve(model: str | ModelSpec) -> Endpoint:
 def what_is_missing(model: object) -> str | None:
     """The extra or the key that a model needs, if it is missing."""
     try:
-        if isinstance(model, str | ModelSpec):
-            resolve(model)
+        if isinstance(model, str | ModelSpec) and (endpoint := resolve(model)).provider not in _PROVIDERS:
+            import_module("augments.models.wires.any_llm").create(endpoint)  # slow, and only any-llm knows
     except ConfigError as error:
         return str(error)
     return None
+
+
+def ambient_headers(variable: str) -> list[str]:
+    """The headers that a vendor's client takes from this variable, and would send to any server."""
+    return [name for line in os.environ.get(variable, "").splitlines() if (name := line.partition(":")[0].strip())]
 
 
 def missing_key(variable: str, model: str, advice: str = "") -> ConfigError:

@@ -14,7 +14,9 @@ from augments.core.events import Usage
 from augments.models.endpoint import Endpoint
 from augments.models.spec import ModelSpec, Price
 
-_CLOSED = re.compile(r"claude|gemini|grok|gpt-(?!oss)|^(openai/)?o\d")
+_CLOSED = re.compile(
+    r"(?!.*(distill|qwen|llama|gguf))(.*(claude|gemini|grok|gpt-(?!oss))|(openai/)?o\d)", re.IGNORECASE
+)
 """Models that nobody can run at home. A local server that has one is a gateway to its maker."""
 _PRICE_TABLES = {"azureopenai": "azure", "bedrock": "aws", "vertexai": "google", "vertexaianthropic": "google"}
 
@@ -34,7 +36,7 @@ def look_up(spec: ModelSpec, endpoint: Endpoint | None) -> Facts:
         return Facts(window, partial(_declared_cost, spec.price))
     if endpoint and endpoint.about.local:
         return Facts(window, None if endpoint.model.endswith("cloud") else lambda usage: 0.0)
-    if endpoint and endpoint.provider == "openai" and endpoint.on_own_network and not _CLOSED.search(endpoint.model):
+    if endpoint and endpoint.on_own_network and not _CLOSED.match(endpoint.model):
         return Facts(window)
     return Facts(window, listed.cost, listed.price_tier)
 

@@ -6,8 +6,10 @@ from itertools import groupby
 
 from augments.core.events import Item, text_of
 
+_COMPLAINTS = 4
+"""How many different refusals of one request are answered with a repair."""
 _ATTACHMENTS = ("input_image", "input_file")
-_ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning(?![_.]effort)", re.IGNORECASE)
+_ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning(?![_.]effort)|\brs_\w", re.IGNORECASE)
 _ABOUT_ATTACHMENTS = re.compile(r"image|vision|multi-?modal|media.type|pdf|file_data|document", re.IGNORECASE)
 _ABOUT_CONTENT = re.compile(
     r"content.(filter|policy|management|exists risk)|moderation|inappropriate|invalid.(prompt|character|utf|unicode)"
@@ -57,15 +59,33 @@ def attachments_apart(items: Sequence[Item]) -> list[Item]:
     return moved
 
 
-def repairs(items: Sequence[Item], complaint: str) -> Iterator[tuple[str, list[Item]]]:
+class Repairs:
     """Histories to try after a server has refused this one, each with what was removed. The least loss comes first."""
+
+    def __init__(self, items: Sequence[Item], complaint: str) -> None:
+        self._waiting, self._complaints = list(_repairs(items, complaint)), {complaint}
+
+    def __iter__(self) -> Iterator[tuple[str, list[Item]]]:
+        while self._waiting:
+            self._tried = self._waiting.pop(0)
+            yield self._tried
+
+    def refused(self, complaint: str) -> None:
+        """One repair can call for another, as when reasoning is signed for the history with the image."""
+        if complaint not in self._complaints and len(self._complaints) < _COMPLAINTS:
+            self._complaints.add(complaint)
+            removed, items = self._tried
+            self._waiting[:0] = [(f"{removed} and {more}", fewer) for more, fewer in _repairs(items, complaint)]
+
+
+def _repairs(items: Sequence[Item], complaint: str) -> Iterator[tuple[str, list[Item]]]:
     if _ABOUT_REASONING.search(complaint) and any(item.get("type") == "reasoning" for item in items):
         yield "earlier reasoning", readable(items, lambda item: False)
     note = f"[removed, because the model's server refused it: {complaint[:200]}]"
-    last_reply = max((index for index, item in enumerate(items) if is_from_model(item)), default=len(items))
+    last_reply = max((index for index, item in enumerate(items) if is_from_model(item)), default=0)
     if _ABOUT_ATTACHMENTS.search(complaint):
         tried = [list(items)]
-        for start in (last_reply, 0):
+        for start in (last_reply, 0) if any(map(is_from_model, items)) else (0,):
             if (fewer := [*items[:start], *(_without_attachments(i, note) for i in items[start:])]) not in tried:
                 tried.append(fewer)
                 yield "an image or a file", fewer
@@ -73,6 +93,10 @@ def repairs(items: Sequence[Item], complaint: str) -> Iterator[tuple[str, list[I
         ending = [i | {"output": note} if i.get("type") == "function_call_output" else i for i in items[last_reply:]]
         if ending != list(items[last_reply:]):
             yield "the last tool results", [*items[:last_reply], *ending]
+        # The newest message stays: if that is what the server refuses, the user must see the error.
+        older = [i | {"content": note} if i.get("role") == "user" else i for i in items[last_reply:-1]]
+        if older != list(items[last_reply:-1]):
+            yield "an earlier message", [*items[:last_reply], *older, items[-1]]
 
 
 def _without_attachments(item: Item, note: str) -> Item:

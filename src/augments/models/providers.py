@@ -1,20 +1,18 @@
 """Choose and build the wire for an endpoint."""
 
-import os
 import re
 from collections.abc import AsyncIterator
-from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 from agents import OpenAIResponsesModel
-from openai import AsyncOpenAI, DefaultAsyncHttpxClient, omit
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from augments.core.errors import ModelError
 from augments.models.endpoint import Endpoint
 from augments.models.failures import NOT_JSON, WholeReply
 from augments.models.wires.base import Wire
-from augments.models.wires.chat import OpenAIChatWire
+from augments.models.wires.chat import OpenAIChatWire, without_ambient_headers
 from augments.models.wires.sdk import ResponsesWire
 
 _FINISHED = re.compile(rb'"finish_reason"\s*:\s*"|data: ?\[DONE\]')
@@ -27,7 +25,7 @@ def connect(endpoint: Endpoint) -> tuple[Wire, AsyncOpenAI | None]:
         return _through_any_llm(endpoint), None
     on_loopback = urlsplit(endpoint.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
     http = DefaultAsyncHttpxClient(event_hooks={"response": [_inspect]}, trust_env=not on_loopback)
-    headers = _without_ambient_headers(endpoint) if endpoint.base_url else None
+    headers = without_ambient_headers(endpoint)
     client = AsyncOpenAI(
         api_key=endpoint.api_key, base_url=endpoint.base_url, max_retries=0, default_headers=headers, http_client=http
     )
@@ -36,15 +34,6 @@ def connect(endpoint: Endpoint) -> tuple[Wire, AsyncOpenAI | None]:
     # OpenAI's own items are left unmarked, so that `result.history` is also valid input for its API.
     origin = f"{endpoint.provider}/{endpoint.model}" if endpoint.base_url else None
     return ResponsesWire(OpenAIResponsesModel(endpoint.model, client), origin, client.close), client
-
-
-def _without_ambient_headers(endpoint: Endpoint) -> dict[str, Any]:
-    """The client would send what the user's OPENAI_ variables hold to any server."""
-    names = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-    ambient = [
-        name for name in ("OpenAI-Organization", "OpenAI-Project", *names) if name.lower() not in ("", "authorization")
-    ]
-    return dict.fromkeys(ambient, omit) | {"Authorization": f"Bearer {endpoint.api_key}"}
 
 
 def _through_any_llm(endpoint: Endpoint) -> Wire:
@@ -56,8 +45,9 @@ def _through_any_llm(endpoint: Endpoint) -> Wire:
         return any_llm.AnyLLMChatWire(endpoint)
     from agents.extensions.models.any_llm_model import AnyLLMModel
 
-    any_llm.create(endpoint)  # for its errors
-    name = f"{endpoint.provider}/{endpoint.model}"
+    client, name = getattr(any_llm.create(endpoint), "client", None), f"{endpoint.provider}/{endpoint.model}"
+    if endpoint.base_url and isinstance(client, AsyncOpenAI):  # it has no ambient headers
+        return ResponsesWire(OpenAIResponsesModel(endpoint.model, client), name, client.close)
     model = AnyLLMModel(name, base_url=endpoint.base_url, api_key=endpoint.api_key, api="responses")
     return ResponsesWire(model, name, model.close)
 

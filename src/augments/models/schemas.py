@@ -9,7 +9,8 @@ _MAX_NODES = 5000
 """Past this many, a reference is not expanded: a few lines of nested references can stand for gigabytes."""
 _LEFT_OUT = {"maxLength", "minLength", "maxItems", "minItems", "maxProperties", "minProperties", "pattern"}
 """A server that builds a grammar, such as llama.cpp, fails on large limits and on most patterns."""
-_NOT_NEEDED = {"$defs", "definitions", "$schema", "$id", "$comment", "discriminator"}
+_DEFINITIONS = ("$defs", "definitions")
+_NOT_NEEDED = {*_DEFINITIONS, "$schema", "$id", "$comment", "discriminator"}
 _ONE = ("items", "additionalProperties", "not", "contains", "propertyNames", "if", "then", "else")
 _CHOICES = ("anyOf", "oneOf", "allOf")
 
@@ -18,13 +19,23 @@ def portable(schema: Json, *, strict: bool = False) -> Json:
     """An object with `properties` at the top, and no references. A `strict` one keeps its references."""
     top = _Simplifier(schema, inline=not strict).simplify(schema, ())
     properties, required = dict(top.get("properties") or {}), list(top.get("required") or ())
+    own = set(properties)
     for keyword in _CHOICES:  # OpenAI and Anthropic refuse these at the top
         for choice in top.pop(keyword, ()):
-            properties = choice.get("properties", {}) | properties
+            for name, about in choice.get("properties", {}).items():
+                if keyword != "allOf" and name not in own and properties.get(name, about) != about:
+                    before = properties[name]
+                    properties[name] = {"anyOf": [*(before["anyOf"] if set(before) == {"anyOf"} else [before]), about]}
+                properties.setdefault(name, about)
             required += choice.get("required", []) if keyword == "allOf" else []
     top = {key: value for key, value in top.items() if key not in ("enum", "not", "required")}
     needed = [name for name in dict.fromkeys(required) if name in properties]
     return top | {"type": "object", "properties": properties} | ({"required": needed} if needed or strict else {})
+
+
+def without_limits(schema: Json) -> Json:
+    """For the schema of an answer, which may be of any type and keeps its references."""
+    return _Simplifier(schema, inline=False).simplify(schema, ())
 
 
 class _Simplifier:
@@ -43,9 +54,9 @@ class _Simplifier:
             return self.simplify(target | siblings, (*open_references, reference))
         result: Json = {}
         for key, value in schema.items():
-            if key in _LEFT_OUT or (key in _NOT_NEEDED and (self._inline or key != "$defs")):
+            if key in _LEFT_OUT or (key in _NOT_NEEDED and (self._inline or key not in _DEFINITIONS)):
                 continue
-            if key in ("properties", "patternProperties", "$defs") and isinstance(value, dict):
+            if key in ("properties", "patternProperties", *_DEFINITIONS) and isinstance(value, dict):
                 value = {name: self.simplify(inner, open_references) for name, inner in value.items()}
             elif key in (*_CHOICES, "prefixItems", "items") and isinstance(value, list):
                 value = [self.simplify(inner, open_references) for inner in value]

@@ -48,7 +48,7 @@ class ModelSpec(Spec):
     retries: Annotated[int, Safe(), Field(ge=0, le=20)] = 5
     """How often a request is sent again after a 429, a 5xx or a dropped stream."""
     idle_timeout: Annotated[float, Safe(), Field(gt=0)] = 300
-    """Seconds of silence after which a stream counts as dropped. Its first chunk may take three times as long."""
+    """Seconds of silence after which a stream counts as dropped. The first content may take three times as long."""
     cache: Annotated[bool, Safe()] = True
     """Whether to ask for prompt caching, where it must be asked for."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from augments.core import events
 from augments.core.events import Event, Item, ToolFinished
+from augments.core.text import encodable_json
 from augments.core.tokens import count
 
 _CALLS = (
@@ -138,12 +139,12 @@ def _sendable(items: Iterable[Item]) -> list[Item]:
         if item.get("type") == "function_call":
             name = re.sub(r"[^A-Za-z0-9_-]", "_", item.get("name") or "_")[:64]
             item = item | {"name": name, "arguments": item["arguments"] if _has_object(item) else "{}"}
-        sendable.append(item)
+        sendable.append(encodable_json(item) if item.get("role") == "assistant" else item)
     return sendable
 
 
 def _has_object(call: Item) -> bool:
     try:
-        return isinstance(json.loads(call["arguments"], parse_constant=int), dict)  # NaN is not JSON
+        return json.dumps(json.loads(call["arguments"]), allow_nan=False).startswith("{")  # NaN and 1e999 are refused
     except (KeyError, TypeError, ValueError, RecursionError):
         return False

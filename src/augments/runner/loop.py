@@ -1,6 +1,5 @@
 """The agent loop: ask the model, run its calls, and repeat until it gives an answer that the hooks accept."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from augments.core.errors import ContextError, ModelError
 from augments.core.events import HistoryReplaced, Item, ModelReplied, Notice, Status, ToolFinished, TurnStarted, Usage
 from augments.models.client import Client
 from augments.models.failures import RequestRefused
-from augments.models.history import repairs
+from augments.models.history import Repairs
 from augments.models.script import ScriptedModel
 from augments.models.wires.base import Reply
 from augments.runner.active_agent import ActiveAgent
@@ -143,12 +142,16 @@ async def _send(run: RunContext, agent: ActiveAgent, client: Client) -> tuple[Re
     try:
         return await agent.ask(client)
     except RequestRefused as refusal:
-        for removed, history in repairs(run.conversation.history, refusal.complaint):
-            with suppress(RequestRefused):
+        search = Repairs(run.conversation.history, refusal.complaint)
+        for removed, history in search:
+            try:
                 answered = await agent.ask(client, history)
-                reason = f"removed {removed}, which the server refused: {refusal.complaint}"
-                await run.log.emit_large(HistoryReplaced(reason=reason, items=history))
-                return answered
+            except RequestRefused as again:
+                search.refused(again.complaint)
+                continue
+            reason = f"removed {removed}, which the server refused: {refusal.complaint}"
+            await run.log.emit_large(HistoryReplaced(reason=reason, items=history))
+            return answered
         raise
 
 

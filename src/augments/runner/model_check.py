@@ -13,7 +13,6 @@ from augments.core import events
 from augments.core.errors import AugmentsError
 from augments.core.text import clip
 from augments.core.tools import CapabilityResult
-from augments.runner.result import RunResult
 from augments.runner.runner import Runner
 from augments.runner.storage.log import RunLog
 from augments.sandbox.capabilities.authoring.functions import tool
@@ -72,20 +71,15 @@ class _Suite:
     def _logged(self, kind: type[events.Event]) -> list[Any]:
         return [event for event in RunLog.find(self._run_id).events() if isinstance(event, kind)]
 
-    def _answered(self, result: RunResult, doors: str, success: str) -> Outcome:
-        self._run_id = result.run_id
-        if any(self._codes[door] in str(result.final_output) for door in doors):
-            return True, success
-        why = result.reason or f"it answered {clip(str(result.final_output), 200)!r}"
-        return False, f"{why}; see run {result.run_id}"
-
     async def _tools(self) -> Outcome:
         window = await _window(self._agent)
         self._filler = _FILLER * min(150, (window or 200_000) // 300)
         result = await Runner.run(self._agent, "Use door_code to get the codes of doors a and b, and tell me both.")
-        return self._answered(
-            result, "ab", f"it called a tool and used the result; its window is {window or 'unknown'}"
-        )
+        self._run_id = result.run_id
+        if any(self._codes[door] in str(result.final_output) for door in "ab"):
+            return True, f"it called a tool and used the result; its window is {window or 'unknown'}"
+        why = result.reason or f"it answered {clip(str(result.final_output), 200)!r}"
+        return False, f"{why}; see run {result.run_id}"
 
     async def _parallel(self) -> Outcome:
         most = max(len(events.calls_in(reply.items)) for reply in self._logged(events.ModelReplied))
@@ -94,7 +88,9 @@ class _Suite:
     async def _resume(self) -> Outcome:
         result = await Runner.resume(self._run_id, "Now get the code of door c.", agent=self._agent)
         kept = sum(item["type"] == "reasoning" for reply in self._logged(events.ModelReplied) for item in reply.items)
-        return self._answered(result, "c", f"the server took the stored conversation, with {kept} reasoning items")
+        if result.status != "completed":
+            return False, f"{result.reason}; see run {result.run_id}"
+        return True, f"the server took the stored conversation, with {kept} reasoning items"
 
     async def _cache(self) -> Outcome:
         usage = self._logged(events.ModelReplied)[-1].usage

@@ -11,7 +11,7 @@ from augments.core.tasks import to_thread
 from augments.core.text import counted
 from augments.core.tokens import count
 from augments.models.endpoint import resolve
-from augments.models.spec import ModelSpec
+from augments.models.spec import ModelSettings, ModelSpec
 from augments.policy.redaction import Redactor
 from augments.runner.storage.saved_run import SavedRun
 from augments.runner.storage.sealing import Sealer
@@ -95,7 +95,7 @@ class Models:
             self._redactor.add(key)
         if model == self._default:
             client.skip(self._replies, lambda text: self._redactor.text(text).value)
-        await client.prepare(self._agent.model_settings.extra_headers or {} if model == self._default else {})
+        await client.prepare(self._agent.model_settings if model == self._default else ModelSettings())
         if self._budget.limits_cost and client.facts.cost is None:
             raise ConfigError(
                 f"budget.cost cannot be enforced: the price of {client.spec.name} is unknown; set its `price`"

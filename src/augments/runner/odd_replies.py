@@ -7,8 +7,8 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from augments.core.events import Item, calls_in, text_of
-from augments.core.text import encodable
+from augments.core.events import Item, ToolFinished, calls_in, text_of
+from augments.core.text import encodable, encodable_json
 from augments.runner.conversation import Conversation, calls_to_answer, uses_tools
 
 WARN_AFTER = 3
@@ -20,6 +20,9 @@ _CALL_SYNTAX = re.compile(
     r"<(tool_call|function_call|function_calls|tool_use|\|tool_call\|)>\s*[\[{<\w]|<function=\w|<invoke name="
     r"|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_calls?(_section)?_begin\|>|<\uff5ctool\u2581call|to=functions\.\w"
 )
+_THOUGHT = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+_UNFINISHED = re.compile(r"\b(running|pending|queued|waiting|in.progress|not (yet )?(ready|done|finished))\b", re.I)
+_STATUS_LENGTH = 1000
 _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*[}\]])', re.DOTALL)
 
 
@@ -33,7 +36,8 @@ class Problem(NamedTuple):
 PROBLEMS = {
     "cut": Problem(
         "the model's reply was cut off at its limit",
-        "Your reply was cut off at the output limit. Write less at once: split a large file or answer into parts.",
+        "Your reply was cut off at the output limit, and nobody has seen it. Write less at once: write a large file "
+        "in several calls, and give a final answer again from its start, but shorter.",
         "; raise model_settings.max_tokens, or the server's own limit",
     ),
     "empty": Problem("the model's reply was empty", "Your reply was empty. Call a tool, or give your final answer."),
@@ -42,6 +46,10 @@ PROBLEMS = {
         "You wrote a tool call as text, so it was not run. Make it as a real tool call.",
         "; check that the server has a tool-call parser for this model, as with --jinja or --tool-call-parser",
     ),
+    "malformed_call": Problem(
+        "the model's server could not parse its tool call",
+        "Your tool call could not be parsed, so it was not run. Make it again, with smaller and simpler arguments.",
+    ),
     "filtered": Problem("the provider's content filter stopped the reply", None),
 }
 
@@ -49,6 +57,7 @@ PROBLEMS = {
 def repair(items: list[Item], used_ids: Container[str], tools: Mapping[str, Any], *, structured: bool) -> None:
     """Each call gets a unique id. A `structured` answer loses the code fence around its JSON."""
     ids: set[str] = set()
+    items[:] = [item if item["type"] == "function_call" else encodable_json(item) for item in items]
     for call in calls_in(items):
         if not call.get("call_id") or call["call_id"] in used_ids or call["call_id"] in ids:
             call["call_id"] = f"call_{secrets.token_hex(8)}"
@@ -105,7 +114,8 @@ def find_problem(items: list[Item], ending: str, tools: Container[str], *, struc
         return ending
     if calls_to_answer(items):
         return None
-    if not (text := "".join(text_of(item) for item in items if item["type"] == "message")).strip():
+    text = _THOUGHT.sub("", "".join(text_of(item) for item in items if item["type"] == "message"))
+    if not text.strip():
         return None if uses_tools(items) and all(item["type"] != "message" for item in items) else "empty"
     if structured or not tools:
         return None
@@ -113,6 +123,12 @@ def find_problem(items: list[Item], ending: str, tools: Container[str], *, struc
     first = whole[0] if isinstance(whole, list) and whole else whole
     is_call = isinstance(first, dict) and str(first.get("name")) in tools and first.keys() & {"arguments", "parameters"}
     return "call_as_text" if is_call or _CALL_SYNTAX.search(_CODE.sub("", text)) else None
+
+
+def _is_unfinished_job(result: ToolFinished) -> bool:
+    """The shell marks its jobs. Any other tool's job is known by a short result that says so."""
+    is_status = result.success and len(result.output) <= _STATUS_LENGTH
+    return bool(result.metadata.get("running") or (is_status and _UNFINISHED.search(result.output)))
 
 
 class RepeatCounter:
@@ -130,7 +146,7 @@ class RepeatCounter:
         calls = [call for call in calls_in(conversation.calls) if call["call_id"] in conversation.results]
         results = [conversation.results[call["call_id"]] for call in calls]
         turn = [(c["name"], _loads(c["arguments"]), r.output) for c, r in zip(calls, results, strict=True)]
-        is_waiting = any(result.metadata.get("running") for result in results) or any(
+        is_waiting = any(map(_is_unfinished_job, results)) or any(
             re.search(r"\bsleep \d", call["arguments"]) for call in calls if call["name"].endswith("run_command")
         )
         is_meant = is_waiting or (self._only_failures and all(result.success for result in results))

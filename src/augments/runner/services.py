@@ -18,6 +18,7 @@ from augments.models.spec import ModelSettings
 from augments.policy.credentials import CredentialHandle
 from augments.runner.conversation import Conversation
 from augments.runner.models import Models
+from augments.runner.odd_replies import PROBLEMS, find_problem
 from augments.runner.storage.event_log import EventLog
 
 if TYPE_CHECKING:
@@ -131,5 +132,8 @@ class Services(RunServices):
         sent = partial(count, [request.instructions, request.items])
         reply, _ = await self._models.ask(client, request, self.emit, sent, live=False)
         if reply.ending != "stop":
-            raise ModelError("the reply was cut off" if reply.ending == "cut" else "the provider filtered the reply")
+            raise ModelError("the reply was cut off" if reply.ending == "cut" else PROBLEMS[reply.ending].what)
+        tools = [tool.name for tool in request.tools]
+        if tools and (events.calls_in(reply.items) or find_problem(reply.items, "stop", tools, structured=False)):
+            raise ModelError("the model did not answer in text")
         return "".join(events.text_of(item) for item in reply.items if item["type"] == "message")

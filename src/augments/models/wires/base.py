@@ -9,6 +9,7 @@ import agents
 
 from augments.core.errors import ModelError
 from augments.core.events import Item
+from augments.models.schemas import portable
 
 NO_ID = "__fake_id__"
 """openai-agents' id for an item that came from another API. It removes the id before it calls the Responses API."""
@@ -38,10 +39,7 @@ class Request:
                 raise ModelError(f"the tool {tool.name!r} needs OpenAI's Responses API")
             found.append(Function(tool.name, tool.description, tool.params_json_schema, tool.strict_json_schema))
         return found + [
-            Function(
-                h.tool_name, h.tool_description, {"type": "object", "properties": {}, **h.input_json_schema}, False
-            )
-            for h in self.handoffs
+            Function(h.tool_name, h.tool_description, portable(h.input_json_schema), False) for h in self.handoffs
         ]
 
     @property
@@ -64,7 +62,7 @@ class Function(NamedTuple):
 @dataclass
 class Reply:
     items: list[Item] = field(default_factory=list)
-    ending: Literal["stop", "cut", "filtered"] = "stop"
+    ending: Literal["stop", "cut", "filtered", "malformed_call"] = "stop"
     input_tokens: int = 0
     """All of them, including those that were read from the cache or written to it. 0 if the server does not say."""
     cached_tokens: int = 0

@@ -8,18 +8,20 @@ from contextlib import aclosing
 from itertools import groupby
 from typing import Any
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, omit
 
 from augments.core.events import Item, text_of
-from augments.models.endpoint import Endpoint
+from augments.models.endpoint import Endpoint, ambient_headers
 from augments.models.failures import UpstreamError, WholeReply
 from augments.models.history import attachments_apart, is_from_model
+from augments.models.schemas import without_limits
 from augments.models.wires.base import Progress, Reply, Request, Wire, function_call, message, parts_of, reasoning
 
 Json = dict[str, Any]
 
 _SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_tokens", "verbosity", "store")
 _OPTIONS = ("metadata", "extra_headers", "extra_query", "extra_body")
+_ENDINGS: Json = {"length": "cut", "model_length": "cut", "content_filter": "filtered", "malformed": "malformed_call"}
 _REASONING_TEXT = ("reasoning_content", "reasoning")
 _REASONING_REFUSED = re.compile(
     r"(?=.*reasoning(?![_.]effort))(?=.*(unsupported|not permitted|unknown|unrecognized|not allowed|extra))",
@@ -71,7 +73,7 @@ class ChatWire(Wire):
             body["parallel_tool_calls"] = settings.parallel_tool_calls
         if request.output_schema and (schema := request.json_schema) is not None:
             strict = request.output_schema.is_strict_json_schema()
-            shape = {"name": "final_output", "strict": strict, "schema": schema}
+            shape = {"name": "final_output", "strict": strict, "schema": without_limits(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
         if "max_completion_tokens" in self._quirks:
             body["max_completion_tokens"] = body.pop("max_tokens")
@@ -139,6 +141,13 @@ class OpenAIChatWire(ChatWire):
         await self._client.close()
 
 
+def without_ambient_headers(endpoint: Endpoint) -> Json | None:
+    """Default headers for OpenAI's client, which would send what the user's OPENAI_ variables hold to any server."""
+    names = ("OpenAI-Organization", "OpenAI-Project", *ambient_headers("OPENAI_CUSTOM_HEADERS"))
+    headers: Json = {name: omit for name in names if name.lower() != "authorization"}
+    return headers | {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.base_url else None
+
+
 def _mark_for_cache(messages: list[Json]) -> None:
     """Mark the prompt, this request's end and the last one's. Only parts can be marked, so all text becomes parts."""
     ends = []
@@ -194,8 +203,8 @@ class _Completion:
         texts = {key: delta[key] for key in ("content", "refusal", *_REASONING_TEXT) if delta.get(key) is not None}
         if isinstance(parts := texts.get("content"), list):
             texts["content"] = "".join(part.get("text", "") for part in parts if isinstance(part.get("text"), str))
-        if isinstance(texts.get("reasoning"), dict):  # any-llm's form of it
-            texts["reasoning_content"] = texts.pop("reasoning").get("content") or ""
+        if "reasoning_content" in texts or not isinstance(texts.get("reasoning"), str):  # any-llm adds a copy
+            texts.pop("reasoning", None)
         for key, text in texts.items():
             self._texts.setdefault(key, []).append(text)
         self._extra |= delta.get("extra_content") or {}
@@ -245,7 +254,7 @@ class _Completion:
         usage, details = self._usage, self._usage.get("prompt_tokens_details") or {}
         return Reply(
             items,
-            "filtered" if filtered else "cut" if self._finish in ("length", "model_length") else "stop",
+            _ENDINGS.get(self._finish or "", "stop"),
             input_tokens=usage.get("prompt_tokens") or 0,
             cached_tokens=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
             cache_write_tokens=details.get("cache_write_tokens") or 0,

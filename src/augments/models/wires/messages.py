@@ -3,13 +3,15 @@
 import json
 import os
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
 import anthropic
+import httpx
 
 from augments.core.events import Item, text_of
-from augments.models.endpoint import Endpoint
+from augments.models.endpoint import Endpoint, ambient_headers
 from augments.models.failures import NotStreamed
 from augments.models.history import is_from_model
 from augments.models.wires import any_llm
@@ -63,6 +65,7 @@ class MessagesWire(Wire):
         blocks: list[Json] = []
         usage, stop_reason = Json(), None
         async with await self._client.messages.create(stream=True, **body) as events:
+            events.response.stream = _WithPings(events.response.stream, progress)
             async for raw in events:
                 event = raw.model_dump(exclude_none=True, warnings=False)
                 delta = event.get("delta", {})
@@ -83,7 +86,11 @@ class MessagesWire(Wire):
         max_tokens = min(filter(None, (settings.max_tokens, self._output_limit, self._room)))
         self._room = None
         system, messages = _messages(request)
-        thinking, config = self._thinking(request.effort, max_tokens)
+        extra = dict(settings.extra_args or {})  # it may use the names of Chat Completions
+        if stop := extra.pop("stop", None):
+            extra["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        effort = extra.pop("reasoning_effort", request.effort)
+        thinking, config = self._thinking(None if effort == "auto" else effort, max_tokens)
         if (schema := request.json_schema) is not None:
             if shape := self._output_format(schema):
                 config["format"] = shape
@@ -102,7 +109,7 @@ class MessagesWire(Wire):
         body["tool_choice"] = body["tools"] and _tool_choice(settings.tool_choice, settings.parallel_tool_calls)
         body |= {name: getattr(settings, name) for name in ("extra_headers", "extra_query", "extra_body")}
         sampling = {name: value for name in ("temperature", "top_p") if (value := getattr(settings, name)) is not None}
-        return {name: value for name, value in body.items() if value} | sampling | (settings.extra_args or {})
+        return {name: value for name, value in body.items() if value} | sampling | extra
 
     def _thinking(self, effort: str | None, max_tokens: int) -> tuple[Json | None, Json]:
         """With no effort, nothing is sent, and the model does what it does by default."""
@@ -121,9 +128,11 @@ class MessagesWire(Wire):
         return None
 
     def _reply(self, blocks: list[Json], stop_reason: str | None, usage: Json) -> Reply:
-        items = []
+        items: list[Item] = []
         for block in blocks:
-            if block["type"] == "text" and block["text"]:
+            if block["type"] == "text" and items and items[-1]["type"] == "message":  # as around a citation
+                items[-1] = message(text_of(items[-1]) + block["text"])
+            elif block["type"] == "text" and block["text"]:
                 items.append(message(block["text"]))
             elif block["type"] == "tool_use":
                 arguments = block.get("partial_json") or json.dumps(block.get("input", {}))
@@ -145,15 +154,37 @@ class MessagesWire(Wire):
         await self._client.close()
 
 
+class _WithPings(httpx.AsyncByteStream):
+    """Anthropic's client hides pings, which are the only sign of life while a model thinks in silence."""
+
+    def __init__(self, inner: httpx.AsyncByteStream, progress: Progress) -> None:
+        self._inner, self._progress = inner, progress
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._inner:
+            self._progress("", 0)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
 def _connect(endpoint: Endpoint) -> Any:
     """any-llm finds each service's credentials. Its own client for Bedrock blocks when a stream stalls."""
     llm: Any = any_llm.create(endpoint)
     if endpoint.provider != "bedrock":
-        return llm.client
+        return _without_ambient_headers(llm.client, endpoint)
     key = endpoint.api_key or os.environ.get(llm.ENV_API_KEY_NAME)
     where = {"aws_region": llm.client.meta.region_name, "base_url": llm.client.meta.endpoint_url}
     llm.client.close()
     return anthropic.AsyncAnthropicBedrock(api_key=key, max_retries=0, **where)
+
+
+def _without_ambient_headers(client: Any, endpoint: Endpoint) -> Any:
+    names = ambient_headers("ANTHROPIC_CUSTOM_HEADERS") if endpoint.base_url else []
+    kept = {name.lower(): value for name, value in client.auth_headers.items()}
+    headers = {name: kept.get(name.lower(), anthropic.omit) for name in names}
+    return client.with_options(default_headers=headers) if headers else client
 
 
 def _tool_choice(choice: Any, parallel: bool | None) -> Json | None:

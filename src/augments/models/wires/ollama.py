@@ -10,6 +10,7 @@ import httpx2
 
 from augments.models.endpoint import Endpoint
 from augments.models.failures import UpstreamError
+from augments.models.spec import ModelSettings
 from augments.models.wires.chat import ChatWire, Json
 
 _WINDOW = 16_384
@@ -24,21 +25,24 @@ class OllamaWire(ChatWire):
         self._http, self.window = http, window
 
     @classmethod
-    async def connect(cls, endpoint: Endpoint, wanted: int | None, headers: Json) -> Self | None:
+    async def connect(cls, endpoint: Endpoint, wanted: int | None, settings: ModelSettings) -> Self | None:
         """None if the server does not describe the model. Then its `/v1` is used, which also gives the right error."""
         http = httpx2.AsyncClient(
             base_url=(endpoint.base_url or "").rstrip("/").removesuffix("/v1"),
-            headers={"Authorization": f"Bearer {endpoint.api_key}", **headers},
+            headers={"Authorization": f"Bearer {endpoint.api_key}", **(settings.extra_headers or {})},
             timeout=httpx2.Timeout(None, connect=10),
             trust_env=not endpoint.on_own_network,
         )
         try:
             about = (await http.post("/api/show", json={"model": endpoint.model}, timeout=10)).raise_for_status().json()
             trained = next((v for key, v in about["model_info"].items() if key.endswith(".context_length")), None)
-        except (httpx2.HTTPError, ValueError, KeyError):
+        except (httpx2.HTTPError, ValueError, KeyError, AttributeError):
             await http.aclose()
             return None
-        if own := re.search(r"^num_ctx\s+(\d+)", about.get("parameters", ""), re.MULTILINE):
+        options = (settings.extra_body or {}).get("options")
+        if isinstance(options, dict) and isinstance(asked := options.get("num_ctx"), int):
+            wanted = wanted or asked
+        if own := re.search(r"^num_ctx\s+(\d+)", about.get("parameters") or "", re.MULTILINE):
             wanted = wanted or int(own[1])
         if not wanted:
             wanted = _WINDOW

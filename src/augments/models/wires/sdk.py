@@ -42,6 +42,8 @@ class SdkWire(Wire):
                 elif event.type == "response.incomplete":  # reading on would raise
                     response, incomplete = event.response, True
                     break
+                elif event.type == "response.failed" and event.response.error:
+                    raise _failed(event.response.error.model_dump(warnings=False))
         if response is None:
             raise ConnectionError("the stream ended before the reply did")
         return _from_response(response, response.output or finished, incomplete)
@@ -93,7 +95,7 @@ class ResponsesWire(SdkWire):
             reply = await super().send(dataclasses.replace(request, items=items, settings=settings), progress)
         except Exception as error:
             if (body := WholeReply.behind(error)).get("error"):
-                raise UpstreamError(body["error"]) from None
+                raise _failed(body["error"]) from None
             reply = _from_response(response := Response.construct(**body), response.output or [])
         for item in reply.items if self.origin else ():
             item.update({"provider_data": {"origin": self.origin}} if item["type"] == "reasoning" else {})
@@ -101,6 +103,13 @@ class ResponsesWire(SdkWire):
 
     async def close(self) -> None:
         await self._close()
+
+
+def _failed(error: dict[str, Any]) -> UpstreamError:
+    """A failed response has no HTTP status, so its code says whether the request was at fault."""
+    code = str(error.get("code"))
+    is_refusal = "invalid" in code or "image" in code
+    return UpstreamError(error | {"message": f"{error.get('message')} ({code})", "code": 400} if is_refusal else error)
 
 
 def _from_response(response: Any, output: list[Any], incomplete: bool = False) -> Reply:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from augments.core.errors import ModelError
@@ -50,10 +49,12 @@ async def summarize(services: RunServices, model: Any, history: Sequence[Item], 
     if not plan.dropped:
         return plan.earlier_notes
     if model is None and (seen := await _already_sent(services, history, plan, size)):
-        with suppress(ModelError):
+        try:
             answer = await services.ask_aside([*seen, {"role": "user", "content": _ASIDE.format(words=size // 2)}])
             if answer.strip():
                 return fit(answer.strip(), size)
+        except ModelError as error:
+            services.emit(Notice(text=f"compacting from a transcript, which is not cached, because {error}"))
     notes, task = plan.earlier_notes, fit("\n".join(map(render, plan.opening[-1:])), window // 10)
     try:
         for part in await on_thread(lambda: list(_parts(plan.dropped, window * 2 // 5))):
