@@ -121,7 +121,7 @@ async def test_results_larger_than_the_window_are_capped(server):
 async def test_when_the_summary_fails_it_trims_and_says_so(server):
     working(server, 30, summary=lambda request: failing(400, "no summaries"))
     result = await Runner.run(long_running(server.model(context_window=4000)), TASK)
-    assert "trimmed without one: " in logged(result, "notice")[0].text
+    assert "trimmed without one: " in logged(result, "notice")[1].text
     assert (result.final_output, "trimmed without a summary" in server.requests[-1].text) == ("done", True)
 
 

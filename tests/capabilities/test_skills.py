@@ -204,9 +204,9 @@ async def test_a_repository_that_wants_a_password_fails_and_never_asks(server, m
 
 
 async def test_a_loaded_skill_outlasts_compactions(server):
-    work = [calling("run_command", command="seq 300") for _ in range(25)]
+    work = [calling("run_command", command=f"seq {n} 320") for n in range(25)]
     replies = iter([calling("load_skill", name="style"), *work, Reply("done")])
-    server.answer = lambda request: next(replies) if request.tools else Reply("notes")
+    server.answer = lambda request: Reply("notes") if "about to be shortened" in request.text else next(replies)
     styled = skilled(
         InlineSkill(name="style", description="x", content="Always use tabs."), model=server.model(context_window=4000)
     )
