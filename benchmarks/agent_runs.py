@@ -51,7 +51,7 @@ async def our_loop():
         model={"script": [*turns, {"say": "done"}], "context_window": 32_000},
         workspace={"entries": {"numbers": {"type": "file", "content": TEXT}}},
         capabilities=["shell", "filesystem", CompactionCapability(model={"script": [{"say": "Notes."}] * TURNS})],
-        budget={"turns": TURNS + 1, "repeats": None},
+        budget={"turns": TURNS + 1},
     )
     began = sum(Process().cpu_times()[:4])
     assert (await Runner.run(agent, "Count.")).status == "completed"
