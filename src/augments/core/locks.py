@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -43,6 +43,22 @@ class Claim:
                 os.unlink(self._lock.lock_file)
         finally:
             self.release()
+
+
+@contextmanager
+def locked(file: Path, wait: float, busy: str) -> Iterator[None]:
+    """Hold a lock. If someone else holds it for over `wait` seconds, `busy` is the error."""
+    lock = FileLock(file, mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=wait, poll_interval=0.01)
+    except Timeout:
+        raise StateError(busy) from None
+    except OSError as error:
+        raise StateError(f"cannot lock {file}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def is_locked(path: str | Path) -> bool:

@@ -85,7 +85,7 @@ def _repairs(items: Sequence[Item], complaint: str) -> Iterator[tuple[str, list[
     last_reply = max((index for index, item in enumerate(items) if is_from_model(item)), default=0)
     if _ABOUT_ATTACHMENTS.search(complaint):
         tried = [list(items)]
-        for start in (last_reply, 0) if any(map(is_from_model, items)) else (0,):
+        for start in (last_reply, 0):
             if (fewer := [*items[:start], *(_without_attachments(i, note) for i in items[start:])]) not in tried:
                 tried.append(fewer)
                 yield "an image or a file", fewer

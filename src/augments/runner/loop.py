@@ -40,7 +40,7 @@ class RunStopped(Exception):
 
 async def run_loop(run: RunContext) -> Ending:
     hooks, context = run.capabilities.hooks, agents.RunContextWrapper(run.options.info)
-    retries = corrections = unusable = repeated = 0
+    retries = corrections = unusable = 0
     repeats = RepeatCounter(only_failures=isinstance(run.agent.model, ScriptedModel))
     await hooks.run_all("before", "run")
     try:
@@ -54,7 +54,7 @@ async def run_loop(run: RunContext) -> Ending:
                     else:
                         await _before_turn(run, agent)
                         reply = await _ask_model(run, agent)
-                    next_agent = answer = None
+                    next_agent, answer, repeated = None, None, 0
                     unusable = unusable + 1 if run.conversation.problem else 0
                     if run.conversation.problem:
                         _reject_reply(run, run.conversation.problem, unusable)
@@ -70,10 +70,11 @@ async def run_loop(run: RunContext) -> Ending:
                     await agent.check_answer(answer.value)
                 await _after_turn(run)
                 if not answer:
-                    _check_repeats(run, 0 if unusable else repeated)
+                    _check_repeats(run, repeated)
                 elif ending := await _judge(run, answer.value, retries):
                     return ending
-                retries += bool(answer)
+                else:
+                    retries += 1
                 agent, reply = next_agent or agent, []
     except RunStopped as stop:
         await hooks.run_all("after", "run")

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from filelock import FileLock, Timeout
 from pydantic import BeforeValidator, Field, ValidationError
 
 from augments.agent.definition import SandboxAgent
 from augments.agent.trust import asks
 from augments.core import journal
 from augments.core.documents import explain, read_text
-from augments.core.errors import FileFormatError, StateError
+from augments.core.errors import FileFormatError
+from augments.core.locks import locked
 from augments.core.spec import HostPath, Spec
 from augments.core.state_dir import check_format, state_folder
 from augments.runner.storage.log import RunLog
@@ -88,16 +88,10 @@ class CompletedTasks:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        lock = FileLock(f"{self._file}.{self._agent}.lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise StateError(f"another batch is running {self._tasks} with this agent") from None
-        try:
+        busy = f"another batch is running {self._tasks} with this agent"
+        with locked(Path(f"{self._file}.{self._agent}.lock"), 0, busy):
             self._load()
             yield
-        finally:
-            lock.release()
 
     def _load(self) -> None:
         for line in self._file.read_bytes().splitlines() if self._file.exists() else ():

@@ -7,19 +7,18 @@ import secrets
 import shlex
 import time
 from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from augments.core import durable, journal
 from augments.core.errors import ConfigError, StateError
 from augments.core.events import LOG_FORMAT, Event, text_of
-from augments.core.locks import is_locked
+from augments.core.locks import is_locked, locked
 from augments.core.state_dir import state_folder
 from augments.runner.storage import checkpoints
 from augments.runner.storage.checkpoints import Checkpoints
@@ -153,20 +152,9 @@ class RunLog:
         """Cut off a last line that a crash tore, so that the next starts on its own."""
         os.truncate(self.file, max((end for end, _ in journal.records(self.file, LOG_FORMAT)), default=0))
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """A process holds this for as long as it works on the run."""
-        lock = FileLock(self.folder / "lock", mode=0o600, thread_local=False)
-        try:
-            lock.acquire(timeout=0.2, poll_interval=0.01)  # `is_live` holds it for a moment
-        except Timeout:
-            raise StateError(f"the run {self.run_id} is going on in another process or task") from None
-        except OSError as error:
-            raise StateError(f"cannot lock {self.folder}: {error.strerror}") from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self) -> AbstractContextManager[None]:
+        """A process holds this for as long as it works on the run. It waits, since `is_live` takes it for a moment."""
+        return locked(self.folder / "lock", 0.2, f"the run {self.run_id} is going on in another process or task")
 
     def is_live(self) -> bool:
         return is_locked(self.folder / "lock")

@@ -12,14 +12,13 @@ import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
-
 from augments.core.durable import sync, write_new
 from augments.core.errors import ApplyError, AugmentsError, StateError, WorkspaceError
+from augments.core.locks import locked
 from augments.core.state_dir import APPLYING, check_format, state_folder, state_root
 from augments.sandbox.workspace.applying.entries import holds, is_folder, remove, status
 from augments.sandbox.workspace.applying.plan import repeat, reverse
@@ -195,20 +194,10 @@ def _cause(error: BaseException) -> str:
     return str(error) or "interrupted"
 
 
-@contextmanager
-def exclusive(wait: float = _WAIT) -> Iterator[None]:
+def exclusive(wait: float = _WAIT) -> AbstractContextManager[None]:
     """Lock out other applies. While this is held, any other journal belongs to a process that has exited."""
-    lock = FileLock(state_folder(".") / f"{APPLYING}.lock", mode=0o600, thread_local=False)
-    try:
-        lock.acquire(timeout=wait, poll_interval=0.01)
-    except Timeout:
-        raise StateError(f"another apply has been running for over {wait:g} s; try again when it has ended") from None
-    except OSError as error:
-        raise StateError(f"cannot lock {lock.lock_file}: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        lock.release()
+    busy = f"another apply has been running for over {wait:g} s; try again when it has ended"
+    return locked(state_folder(".") / f"{APPLYING}.lock", wait, busy)
 
 
 def journal_files() -> list[Path]:
