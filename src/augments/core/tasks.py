@@ -23,12 +23,16 @@ async def maybe_await(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def despite_cancellation(work: Awaitable[T]) -> T:
-    """Finish the work even if the caller is cancelled. A second cancellation stops it."""
+async def despite_cancellation(work: Awaitable[T], on_cancel: Callable[[], object] = lambda: None) -> T:
+    """Finish the work even if the caller is cancelled. `on_cancel` can make it end early.
+
+    A second cancellation stops the work.
+    """
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
+        on_cancel()
         await asyncio.gather(task, return_exceptions=True)
         raise
 
@@ -162,13 +166,7 @@ async def on_own_thread(work: Callable[[], T]) -> T:
 
 async def stoppable(work: Callable[[], T], stop: threading.Event) -> T:
     """Run long work on a thread of its own. Cancellation sets `stop`, and waits for the work to end."""
-    task = asyncio.ensure_future(on_own_thread(work))
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        stop.set()
-        await asyncio.gather(task, return_exceptions=True)
-        raise
+    return await despite_cancellation(on_own_thread(work), stop.set)
 
 
 async def on_daemon_thread(work: Callable[..., T], *arguments: object) -> T:

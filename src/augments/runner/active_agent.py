@@ -18,7 +18,7 @@ from augments.models.wires.base import Reply, Request
 from augments.runner.agents_sdk import guardrails, handoffs, replies, tools, tracing, ungated
 from augments.runner.agents_sdk.output import output_schema, parse_answer
 from augments.runner.context import RunContext
-from augments.runner.conversation import call_id, calls_to_answer, uses_tools
+from augments.runner.conversation import call_id, call_name, calls_to_answer, failed_result, uses_tools
 from augments.runner.gate.gate import Pending
 from augments.runner.gate.toolset import Toolset
 
@@ -84,7 +84,7 @@ class ActiveAgent:
         run.services.set_prompt(self._instructions, schemas)
         run.services.next_request = self._next_request
 
-    def news(self, model: str) -> dict[str, Any]:
+    def changed_fields(self, model: str) -> dict[str, Any]:
         """The instructions, the tools and the model's name for a `TurnStarted`, each only if it has changed."""
         schemas = [dict(zip(("name", "description", "parameters"), tool, strict=True)) for tool in self._schemas]
         tools = {"tools": [tool["name"] for tool in schemas], "schemas": schemas}
@@ -157,7 +157,7 @@ class ActiveAgent:
         return result
 
     async def _run_ungated(self, call: Item) -> None:
-        log, id, name = self._run.log, call_id(call), call.get("name") or call["type"]
+        log, id, name = self._run.log, call_id(call), call_name(call)
 
         async def on_start() -> None:
             log.emit(ToolStarted(call_id=id, tool=name, arguments=call, effect=Effect.EXTERNAL.value, resources=[]))
@@ -181,8 +181,7 @@ class ActiveAgent:
             return None
         call, handoff = calls[0], self._handoffs[calls[0]["name"]]
         for extra in (extra for extra in calls[1:] if extra["call_id"] not in results):
-            ignored = {"success": False, "output": "Multiple handoffs detected, ignoring this one.", "metadata": {}}
-            run.log.emit(ToolFinished.model_validate({"call_id": extra["call_id"], "tool": extra["name"], **ignored}))
+            run.log.emit(failed_result(extra, "Multiple handoffs detected, ignoring this one."))
         with agents.handoff_span(from_agent=self.name) as span:
             transfer, alone = handoffs.Transfer(handoff, self.context, call["arguments"]), Toolset(run.agent)
             await alone.add([transfer], OWN)

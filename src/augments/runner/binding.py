@@ -19,7 +19,6 @@ from augments.runner.gate.gate import Gate
 from augments.runner.gate.hosts import HostApprovals
 from augments.runner.gate.permissions import Permissions
 from augments.runner.leftovers import Leftovers
-from augments.runner.outline import keep_sandbox
 from augments.runner.prompt.system import Prompt
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.sandbox.session.sandbox import to_stderr
@@ -86,7 +85,7 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
             after_call,
             run.spans,
         )
-        keep_sandbox(checkpointer, stack)
+        await stack.enter_async_context(checkpointer)
         await capabilities.initialize(session, run.services, stack)
         states = run.checkpoints.state
         permissions.broker.restore(states.get(_LEASES, {}), run.saved.lease_uses)

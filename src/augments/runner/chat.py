@@ -14,13 +14,13 @@ from augments.core import events
 from augments.core.errors import ConfigError, RunBusyError, RunFinishedError, SandboxLostError
 from augments.core.events import Event, Usage
 from augments.core.locks import remove_tree
-from augments.core.tasks import Held, Stopper, despite_cancellation, maybe_await, to_thread
+from augments.core.tasks import Held, Stopper, despite_cancellation, to_thread
 from augments.core.text import encodable
-from augments.core.tools import Answer, ApprovalPending, ApprovalRequest
+from augments.core.tools import Answer, ApprovalRequest
 from augments.runner import lifecycle
 from augments.runner import resume as resuming
 from augments.runner.context import Options, RunContext
-from augments.runner.outline import logging_failure
+from augments.runner.gate.approvals import ask_approver
 from augments.runner.result import Ending, RunResult
 from augments.runner.resume import Answers
 from augments.runner.stopping import CANCELLED, INTERRUPTED, closing_results, on_cancel
@@ -168,7 +168,10 @@ class Chat:
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
         for event in self._logged:
             queue.put_nowait(event)
-        self._readers.add(queue) if self._working else queue.put_nowait(None)
+        if self._working:
+            self._readers.add(queue)
+        else:
+            queue.put_nowait(None)
         return _drain(queue)
 
     async def interrupt(self) -> None:
@@ -196,8 +199,7 @@ class Chat:
             found = (each for each in run.capabilities.by_id.values() if isinstance(each, CompactionCapability))
             if not (compaction := next(found, None)):
                 raise ConfigError("this agent has no `compaction` capability")
-            if run.conversation.unanswered:
-                raise ConfigError("the last reply has calls that wait; answer them first")
+            _check_answered(run)
             await prepare_request(run)
             return await compaction.compact_now()
 
@@ -212,8 +214,7 @@ class Chat:
 
         async def sync(run: RunContext) -> None:
             nonlocal outcome
-            if run.conversation.unanswered:
-                raise ConfigError("the last reply has calls that wait; answer them first")
+            _check_answered(run)
             outcome = await run.checkpointer.sync()
 
         await self._between_turns(lambda run: despite_cancellation(sync(run)))
@@ -273,7 +274,7 @@ class Chat:
         if self._stored or self._work:
             self._logged = []
             self._approver = resuming.approver(run.saved, answers, self._options.approve)
-            resuming.go_on(run)
+            resuming.mark_resumed(run)
         self._working, self._steered = True, False
         self._stoppers.add(stopper)
         self._work = asyncio.create_task(self._do_work(stopper))
@@ -283,7 +284,7 @@ class Chat:
         run = self._run
         async with self._using:
             try:
-                with logging_failure(run.log, lambda: run.budget.usage):
+                with run.log.on_failure(lambda: run.budget.usage):
                     ending, pending = await self._loop(stopper)
                     while self._is_open and self._has_more(ending):
                         self._stoppers.discard(stopper)
@@ -320,7 +321,8 @@ class Chat:
                 return await run_loop(context), context.approvals.pending
             if context:  # the files are stored before the results, as for any call
                 await context.hosts.withdraw()
-                self._printed = {} if context.capabilities.hooks.can_change_results else self._printed
+                if context.capabilities.hooks.can_change_results:  # the model must not see output that skipped them
+                    self._printed = {}
                 await context.leftovers.update(context.gate.writes)
                 await context.checkpointer.save(files=True)
         except SandboxLostError:
@@ -355,8 +357,9 @@ class Chat:
 
     async def _drop_sandbox(self) -> None:
         sandbox, self._sandbox = self._sandbox, None
-        with suppress(SandboxLostError):
-            await sandbox.aclose() if sandbox else None
+        if sandbox:
+            with suppress(SandboxLostError):
+                await sandbox.aclose()
 
     def _cancel(self) -> None:
         self._is_cancelled = True
@@ -373,9 +376,7 @@ class Chat:
         return self._closing
 
     async def _approve(self, request: ApprovalRequest) -> Answer:
-        if self._approver is None:
-            raise ApprovalPending(request.reason)
-        return await maybe_await(self._approver(request))  # type: ignore[no-any-return]
+        return await ask_approver(self._approver, request)
 
     def _publish(self, event: Event) -> None:
         if isinstance(event, events.ToolOutput):
@@ -391,6 +392,11 @@ class Chat:
                 self._options.listener(event)
         except Exception:  # the event is stored, so the run must go on as if it had been shown
             logging.getLogger("augments").exception("on_event failed for %s", event.type)
+
+
+def _check_answered(run: RunContext) -> None:
+    if run.conversation.unanswered:
+        raise ConfigError("the last reply has calls that wait; answer them first")
 
 
 async def _drain(queue: asyncio.Queue[Event | None]) -> AsyncIterator[Event]:

@@ -19,6 +19,16 @@ def call_id(call: Item) -> str:
     return str(call.get("call_id") or call.get("id"))
 
 
+def call_name(call: Item) -> str:
+    """A call that is not to a function, such as `computer_call`, has only its type."""
+    return str(call.get("name") or call["type"])
+
+
+def failed_result(call: Item, output: str, **metadata: bool) -> ToolFinished:
+    """The result of a call that the gate did not finish."""
+    return ToolFinished(call_id=call_id(call), tool=call_name(call), success=False, output=output, metadata=metadata)
+
+
 def calls_to_answer(reply: list[Item]) -> list[Item]:
     """The calls in a reply that this side must run. The provider has run any others itself."""
     answered = {item.get("call_id") for item in reply if item.get("type", "").endswith("_output")}
@@ -68,7 +78,8 @@ class Conversation:
                 self._close_reply()
                 self.earlier.append({"role": "user", "content": event.text})
                 self.input_length, self.revision = len(self.earlier), self.revision + 1
-                del self.queued[: event.from_user]
+                if event.from_user and self.queued:
+                    self.queued.pop(0)
             case events.TurnStarted():
                 self._close_reply()
                 self._agent = event.agent
@@ -77,14 +88,16 @@ class Conversation:
                 self.reply, self.calls = event.items, calls_to_answer(event.items)
                 self.problem = event.problem
                 self.call_ids.update(map(call_id, self.calls))
-                self.tool_users.update([self._agent] if uses_tools(event.items) else [])
+                if uses_tools(event.items):
+                    self.tool_users.add(self._agent)
                 # The provider's count replaces the estimate. It includes the prompt.
                 self._tokens, self._counted = event.usage.total_tokens, len(self.earlier) + len(self.reply)
                 self._prompt_tokens = self._prompt_tokens or None
             case events.ToolFinished():
                 for call in (call for call in self.calls if call_id(call) == event.call_id):
                     self.results[event.call_id] = event
-                    self.handoffs += [(call, event)] if event.success and "handoff" in event.metadata else []
+                    if event.success and "handoff" in event.metadata:
+                        self.handoffs.append((call, event))
 
     def _replace(self, items: list[Item]) -> None:
         self.reply, self.calls, self.results, self.problem = [], [], {}, None

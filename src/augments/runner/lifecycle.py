@@ -12,19 +12,17 @@ from augments.agent.definition import SandboxAgent
 from augments.agent.problems import conflicts, idle_rules
 from augments.core.errors import CapabilityError, ConfigError
 from augments.core.events import Item, RunFinished, RunStarted
-from augments.core.tasks import Stopper, on_thread, to_thread
+from augments.core.tasks import Stopper, on_thread
 from augments.core.text import encodable
 from augments.core.tools import ApprovalRequest
-from augments.policy.credentials import SANDBOX, CredentialHandle
 from augments.policy.redaction import Redactor
-from augments.policy.stores import InMemoryCredentialStore
 from augments.runner import resume as resuming
 from augments.runner.binding import bind
 from augments.runner.checking import stored_check, to_store, work_and_check
 from augments.runner.context import Options, Run, RunContext
 from augments.runner.gate.toolset import check_gateable
 from augments.runner.models import BudgetTracker, Models
-from augments.runner.outline import logging_failure
+from augments.runner.one_command import unlock
 from augments.runner.result import Ending, RunResult
 from augments.runner.services import Services
 from augments.runner.stopping import CANCELLED, closing_results, on_cancel
@@ -69,7 +67,7 @@ async def resume(
             if message:
                 await resuming.check_message(run, message)
             resuming.repair(run)
-            resuming.go_on(run, message)
+            resuming.mark_resumed(run, message)
             resuming.report_losses(run)
             return await _converse(run)
 
@@ -77,14 +75,14 @@ async def resume(
 @asynccontextmanager
 async def without_model(agent: SandboxAgent, options: Options) -> AsyncIterator[RunContext]:
     """A run whose calls the caller makes."""
-    async with open_run(agent, options, SavedRun(), needs_model=False) as run:
-        await run.log.start(RunStarted(run_id=run.log.run_id, agent=agent.name, input=[], folder=current_folder()))
-        with logging_failure(run.log, lambda: run.budget.usage):
-            async with bind(run, _subagent_tool, resumable=False) as context:
-                await context.capabilities.hooks.run_all("before", "run")
-                yield context
-                await context.capabilities.hooks.run_all("after", "run")
-        run.log.emit(RunFinished(status="completed", usage=run.budget.usage))
+    async with (
+        open_run(agent, options, SavedRun(), needs_model=False) as run,
+        run.log.without_task(agent.name, lambda: run.budget.usage),
+        bind(run, _subagent_tool, resumable=False) as context,
+    ):
+        await context.capabilities.hooks.run_all("before", "run")
+        yield context
+        await context.capabilities.hooks.run_all("after", "run")
 
 
 _subagent_tool = partial(SubagentTool, start=start, resume=resume)
@@ -108,7 +106,7 @@ async def open_run(
     _check_agent(agent)
     parent = options.parent
     redactor = parent.run.log.redactor if parent else Redactor(key=mask_key, guess=agent.policy.redact)
-    credentials = [await _unlock(handle, agent, redactor) for handle in agent.credentials]
+    credentials = [await unlock(handle, redactor, agent.mode) for handle in agent.credentials]
     budget = BudgetTracker(agent.budget, saved, parent.run.budget if parent else None)
     spans = Spans(agent.name, redactor, saved, lambda: budget.usage)
     models = Models(agent, budget, redactor, [*saved.replies], spans)
@@ -123,38 +121,28 @@ async def open_run(
             stack.enter_context((stored := RunLog.create()).lock())
         to_parent = [partial(parent.on_event, stored.run_id)] if parent else []
         log = EventLog(stored, redactor, [saved.apply, spans.follow, *to_parent], options.listener)
-        try:
-            yield Run(
-                agent=agent,
-                options=options,
-                credentials=credentials,
-                saved=saved,
-                log=log,
-                checkpoints=Checkpoints(stored.folder, saved.checkpoint),
-                conversation=saved.conversation,
-                budget=budget,
-                models=models,
-                services=Services(agent, options.info, credentials, log, saved.conversation, models),
-                spans=spans,
-            )
-        finally:
-            if stored.file.exists():
-                await log.sync()
+        stack.push_async_callback(log.aclose)
+        yield Run(
+            agent=agent,
+            options=options,
+            credentials=credentials,
+            saved=saved,
+            log=log,
+            checkpoints=Checkpoints(stored.folder, saved.checkpoint),
+            conversation=saved.conversation,
+            budget=budget,
+            models=models,
+            services=Services(agent, options.info, credentials, log, saved.conversation, models),
+            spans=spans,
+        )
 
 
 def _check_agent(agent: SandboxAgent) -> None:
     if found := [problem for _, problem in conflicts(agent)]:
         raise CapabilityError("; ".join(found))
-    for _, problem in idle_rules(agent):
-        raise ConfigError(problem)
+    if found := [problem for _, problem in idle_rules(agent)]:
+        raise ConfigError(found[0])
     check_gateable((tool for tool in agent.tools if not isinstance(tool, str | Subagent)), agent)
-
-
-async def _unlock(handle: CredentialHandle, agent: SandboxAgent, redactor: Redactor) -> CredentialHandle:
-    secret = (await to_thread(handle.store.get, handle.name)).reveal()
-    redactor.add(secret)
-    narrowed = {"intent": "read"} if handle.subject == SANDBOX and agent.mode != "agent" else {}
-    return handle.replace(store=InMemoryCredentialStore({handle.name: secret}), **narrowed)
 
 
 async def _save_agent(run: Run, *, with_files: bool) -> None:
@@ -178,7 +166,7 @@ async def _run_loop(context: RunContext) -> Ending:
 
 async def _converse(run: Run) -> RunResult:
     stopper, ending, pending = Stopper(), CANCELLED, []
-    with run.spans.agent() as end, logging_failure(run.log, lambda: run.budget.usage):
+    with run.spans.agent() as end, run.log.on_failure(lambda: run.budget.usage):
         async with on_cancel(run.log.stored, stopper.stop), stopper.block(), open_sandbox(run) as context:
             ending = await work_and_check(context, run.options.solver or _run_loop)
             pending = context.approvals.pending

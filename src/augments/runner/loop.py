@@ -6,7 +6,7 @@ from typing import Any
 import agents
 
 from augments.core.errors import ContextError, ModelError
-from augments.core.events import HistoryReplaced, Item, ModelReplied, Notice, Status, ToolFinished, TurnStarted, Usage
+from augments.core.events import HistoryReplaced, Item, ModelReplied, Notice, Status, TurnStarted, Usage
 from augments.models.client import Client
 from augments.models.failures import RequestRefused
 from augments.models.history import Repairs
@@ -17,7 +17,7 @@ from augments.runner.agents_sdk.output import InvalidAnswer
 from augments.runner.agents_sdk.replies import as_input
 from augments.runner.agents_sdk.tracing import Tracer
 from augments.runner.context import RunContext
-from augments.runner.conversation import Conversation, call_id
+from augments.runner.conversation import Conversation, failed_result
 from augments.runner.odd_replies import PROBLEMS, WARN_AFTER, RepeatCounter, find_problem, repair
 from augments.runner.result import Ending
 
@@ -34,54 +34,59 @@ class RunStopped(Exception):
 
 
 async def run_loop(run: RunContext) -> Ending:
-    with run.spans.agent() as end:
-        end(ending := await _take_turns(run))
+    """Take turns, with the run's hooks and spans around them."""
+    hooks, context = run.capabilities.hooks, agents.RunContextWrapper(run.options.info)
+    with run.spans.agent() as end_span:
+        await hooks.run_all("before", "run")
+        try:
+            with Tracer(run.agent.name, run.log.run_id, context, enabled=run.agent.tracing) as tracer:
+                ending = await _take_turns(run, await ActiveAgent.load(run, context), tracer)
+        except RunStopped as stop:
+            await hooks.run_all("after", "run")
+            ending = Ending(stop.status, stop.reason)
+        finally:
+            await agents.dispose_resolved_computers(run_context=context)
+        end_span(ending)
     return ending
 
 
-async def _take_turns(run: RunContext) -> Ending:
-    hooks, context = run.capabilities.hooks, agents.RunContextWrapper(run.options.info)
-    retries = corrections = unusable = 0
+async def _take_turns(run: RunContext, agent: ActiveAgent, tracer: Tracer) -> Ending:
+    refused_answers = invalid_answers = unusable_replies = 0
     repeats = RepeatCounter(only_failures=isinstance(run.agent.model, ScriptedModel))
-    await hooks.run_all("before", "run")
-    try:
-        with Tracer(run.agent.name, run.log.run_id, context, enabled=run.agent.tracing) as tracer:
-            agent = await ActiveAgent.load(run, context)
-            reply = _unfinished_reply(run.conversation)
-            while True:
-                with tracer.turn(agent.sdk, run.budget.turns + (not reply)):
-                    if reply:
-                        await agent.refresh()
-                    else:
-                        await _before_turn(run, agent)
-                        reply = await _ask_model(run, agent)
-                    next_agent, answer, repeated = None, None, 0
-                    unusable = unusable + 1 if run.conversation.problem else 0
-                    if run.conversation.problem:
-                        _reject_reply(run, run.conversation.problem, unusable)
-                    else:
-                        await agent.run_calls(reply)
-                        repeated = repeats.add(run.conversation)
-                        next_agent = await agent.take_handoff(reply)
-                        try:
-                            answer = None if next_agent else await agent.find_answer(reply)
-                        except InvalidAnswer as invalid:
-                            _correct_answer(run, invalid, corrections := corrections + 1)
-                if answer:
-                    await agent.check_answer(answer.value)
-                await _after_turn(run)
-                if not answer:
-                    _check_repeats(run, repeated)
-                elif ending := await _judge(run, answer.value, retries):
-                    return ending
-                else:
-                    retries += 1
-                agent, reply = next_agent or agent, []
-    except RunStopped as stop:
-        await hooks.run_all("after", "run")
-        return Ending(stop.status, stop.reason)
-    finally:
-        await agents.dispose_resolved_computers(run_context=context)
+    reply = _unfinished_reply(run.conversation)
+    while True:
+        next_agent, answer, repeated = None, None, 0
+        with tracer.turn(agent.sdk, run.budget.turns if reply else run.budget.turns + 1):
+            if reply:
+                await agent.refresh()
+            else:
+                await _before_turn(run, agent)
+                reply = await _ask_model(run, agent)
+
+            if run.conversation.problem:
+                unusable_replies += 1
+                _reject_reply(run, run.conversation.problem, unusable_replies)
+            else:
+                unusable_replies = 0
+                await agent.run_calls(reply)
+                repeated = repeats.add(run.conversation)
+                next_agent = await agent.take_handoff(reply)
+                try:
+                    answer = None if next_agent else await agent.find_answer(reply)
+                except InvalidAnswer as invalid:
+                    invalid_answers += 1
+                    _correct_answer(run, invalid, invalid_answers)
+
+        if answer:
+            await agent.check_answer(answer.value)
+        await _after_turn(run)
+        if not answer:
+            _check_repeats(run, repeated)
+        elif ending := await _judge(run, answer.value, refused_answers):
+            return ending
+        else:
+            refused_answers += 1
+        agent, reply = next_agent or agent, []
 
 
 async def prepare_request(run: RunContext) -> None:
@@ -125,8 +130,8 @@ async def _ask_model(run: RunContext, agent: ActiveAgent) -> list[Item]:
     """Log the turn and its reply. The log and the history have secrets masked, and the returned reply does not."""
     client, tools = await run.models.client(agent.model), agent.tool_schemas
     run.services.set_window(window := client.facts.window)
-    news = agent.news(client.spec.name)
-    run.log.emit(TurnStarted(turn=run.budget.start_turn(), agent=agent.name, window=window, **news))
+    changed = agent.changed_fields(client.spec.name)
+    run.log.emit(TurnStarted(turn=run.budget.start_turn(), agent=agent.name, window=window, **changed))
     try:
         reply, usage = await _send(run, agent, client)
     except ContextError:  # the hooks get one chance to shorten the request
@@ -167,9 +172,7 @@ def _reject_reply(run: RunContext, kind: str, in_a_row: int) -> None:
     """Run none of the reply's calls. Tell the model what was wrong, or stop."""
     problem = PROBLEMS[kind]
     for call in run.conversation.unanswered:
-        output = f"Error: this call was not run, because {problem.what}."
-        name = call.get("name") or call["type"]
-        run.log.emit(ToolFinished(call_id=call_id(call), tool=name, success=False, output=output, metadata={}))
+        run.log.emit(failed_result(call, f"Error: this call was not run, because {problem.what}."))
     if problem.to_model is None:
         raise RunStopped("stopped", problem.what)
     if in_a_row > _CORRECTIONS:
@@ -205,7 +208,8 @@ async def _judge(run: RunContext, answer: Any, retries: int) -> Ending | None:
         return Ending("completed", output=answer)
     reasons = "; ".join(verdict.reason or "no reason was given" for verdict in verdicts)
     if retries == run.agent.budget.retries or any(verdict.action == "block" for verdict in verdicts):
-        return Ending("stopped", f"a hook refused the answer{f' after {retries} retries' * bool(retries)}: {reasons}")
+        after = f" after {retries} retries" if retries else ""
+        return Ending("stopped", f"a hook refused the answer{after}: {reasons}")
     run.services.tell(f"That answer was not accepted: {reasons}")
     return None
 

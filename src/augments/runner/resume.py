@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from augments.core.errors import ConfigError, RunFinishedError, StateError, unknown
-from augments.core.events import Checkpoint, Notice, RunResumed, ToolFinished
-from augments.core.tasks import maybe_await
+from augments.core.events import Checkpoint, Notice, RunResumed
 from augments.core.text import encodable
-from augments.core.tools import ASK_USER, Answer, Approval, ApprovalPending, ApprovalRequest, Approver
+from augments.core.tools import ASK_USER, Answer, Approval, ApprovalRequest, Approver
 from augments.policy.redaction import holds_mask
 from augments.runner.context import Run
-from augments.runner.conversation import Conversation, call_id
+from augments.runner.conversation import call_id, call_name, failed_result
+from augments.runner.gate.approvals import ask_approver
 from augments.runner.storage.checkpoints import TORN
 from augments.runner.storage.log import RunLog
 from augments.runner.storage.saved_run import SavedRun
@@ -50,8 +50,8 @@ def check(stored: RunLog, saved: SavedRun, message: str | None, answers: Answers
         raise RunFinishedError(f"the run {stored.run_id} has completed; give a message to go on from there")
     if answers is not None and not saved.asked:
         raise ConfigError(f"no call of the run {stored.run_id} waits for approval")
-    for unknown_id in answers.keys() - saved.asked.keys() if isinstance(answers, Mapping) else ():
-        raise ConfigError(unknown("pending call", unknown_id, saved.asked))
+    if isinstance(answers, Mapping) and (unknown_ids := [id for id in answers if id not in saved.asked]):
+        raise ConfigError(unknown("pending call", unknown_ids[0], saved.asked))
 
 
 async def check_message(run: Run, message: str) -> None:
@@ -86,52 +86,42 @@ def report_losses(run: Run) -> None:
         run.services.tell(f"Build again if you need to: {checkpoints.lacks}.")
 
 
-def go_on(run: Run, message: str | None = None) -> None:
+def mark_resumed(run: Run, message: str | None = None) -> None:
     """Log the resume. A budget that is spent starts again, but only if the run had ended."""
     conversation, ending = run.conversation, run.saved.ending
     fresh = bool(ending and ending.status in ("stopped", "completed", "interrupted") and run.budget.renew_if_spent())
     run.log.emit(RunResumed(run_id=run.log.run_id, message=message and encodable(message), fresh_budget=fresh))
     _fail_unrepeatable_calls(run)
     refused = any("refusal" in part for item in conversation.reply if "role" in item for part in item["content"])
-    if (
-        ending
-        and (ending.status == "stopped" or refused)
-        and _ends_with_model(conversation)
-        and not conversation.queued
-    ):
+    ends_with_model = conversation.problem is not None or (conversation.reply and not conversation.calls)
+    if ending and (ending.status == "stopped" or refused) and ends_with_model and not conversation.queued:
         run.services.tell(f"The run had stopped ({ending.reason}). Go on.")
         run.services.deliver_messages()  # so that the loop does not take the same reply for the answer
-
-
-def _ends_with_model(conversation: Conversation) -> bool:
-    return conversation.problem is not None or bool(conversation.reply and not conversation.calls)
 
 
 def _fail_unrepeatable_calls(run: Run) -> None:
     for call in run.conversation.unanswered:
         if (started := call_id(call) in run.saved.started) or holds_mask(repr(call)):
-            name, output = call.get("name") or call["type"], f"Error: {_UNKNOWN if started else _ALTERED}"
-            metadata = {"interrupted": True}
-            run.log.emit(
-                ToolFinished(call_id=call_id(call), tool=name, success=False, output=output, metadata=metadata)
-            )
+            output = f"Error: {_UNKNOWN if started else _ALTERED}"
+            run.log.emit(failed_result(call, output, interrupted=True))
             if call["type"] != "function_call":  # the model does not see such a call's result
-                run.services.tell(f"About your last {name}: {output}")
+                run.services.tell(f"About your last {call_name(call)}: {output}")
 
 
 def approver(saved: SavedRun, answers: Answers | None, otherwise: Approver | None) -> Approver | None:
     """An answer covers only a call that was waiting, with the arguments that the user was shown."""
     given: dict[str, Answer] = dict.fromkeys(saved.approved, True)
-    given |= dict.fromkeys(saved.asked, answers) if isinstance(answers, bool | Approval) else {}
-    given |= {id: answers for id, asked in saved.asked.items() if asked.tool == ASK_USER and isinstance(answers, str)}
-    given |= answers if isinstance(answers, Mapping) else {}
+    if isinstance(answers, Mapping):
+        given |= answers
+    elif isinstance(answers, str):
+        given |= {id: answers for id, asked in saved.asked.items() if asked.tool == ASK_USER}
+    elif answers is not None:
+        given |= dict.fromkeys(saved.asked, answers)
     shown = {id: asked.arguments for id, asked in (saved.approved | saved.asked).items()}
 
     async def approve(request: ApprovalRequest) -> Answer:
         if request.id in given and request.arguments == shown[request.id]:
             return given.pop(request.id)
-        if otherwise is None:
-            raise ApprovalPending(request.reason)
-        return await maybe_await(otherwise(request))  # type: ignore[no-any-return]
+        return await ask_approver(otherwise, request)
 
     return approve if given else otherwise

@@ -15,7 +15,6 @@ from augments.policy.redaction import Redactor
 from augments.runner.gate.approvals import Approvals
 from augments.runner.gate.hosts import HostApprovals
 from augments.runner.one_command import open_log, unlock
-from augments.runner.outline import keep_sandbox
 from augments.runner.storage import agent_record
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.checkpoints import TORN, Checkpoints
@@ -42,9 +41,8 @@ async def open_shell(
     It starts with the files of `earlier`, whose run is only read. `approve` answers for hosts that are not listed.
     """
     redactor = Redactor(key=mask_key, guess=agent.policy.redact)
-    credentials = [await unlock(handle, redactor) for handle in agent.credentials if handle.subject == SANDBOX]
-    if agent.mode != "agent":
-        credentials = [handle.replace(intent="read") for handle in credentials]
+    handles = [handle for handle in agent.credentials if handle.subject == SANDBOX]
+    credentials = [await unlock(handle, redactor, agent.mode) for handle in handles]
     async with open_log("shell", command, redactor) as log, AsyncExitStack() as stack:
         await on_thread(agent_record.save, agent, log.stored.folder, redactor, False, False)
         checkpoints = await _inherit(log, earlier, warn) if earlier else Checkpoints(log.stored.folder)
@@ -54,11 +52,8 @@ async def open_shell(
             agent.workspace, credentials=credentials, audit=log.emit, saved=checkpoints.workspace(), ask_host=hosts.ask
         )
         session = await stack.enter_async_context(opening)
-        watched = [*map(str, agent._files)]
-        checkpointer = Checkpointer(
-            log, checkpoints, session, _no_state, turn=lambda: 0, since=None, watched=watched, parent=None
-        )
-        keep_sandbox(checkpointer, stack)
+        checkpointer = Checkpointer(log, checkpoints, session, _no_state, watched=[*map(str, agent._files)])
+        await stack.enter_async_context(checkpointer)
         stack.push_async_callback(cancel_and_wait, [asyncio.create_task(_keep_saving(checkpointer, warn))])
         yield checkpointer
 
@@ -72,8 +67,10 @@ async def _inherit(log: EventLog, earlier: Checkpoints, warn: Warn) -> Checkpoin
     checkpoints = await on_thread(fork_files, source, earlier.size, log.stored)
     log.emit(Checkpoint(turn=0, size=checkpoints.size))
     log.emit(Notice(text=f"it starts with the files of {source.run_id}"))
-    for problem in filter(None, [TORN * earlier.torn, checkpoints.lacks]):
-        await warn(problem)
+    if earlier.torn:
+        await warn(TORN)
+    if checkpoints.lacks:
+        await warn(checkpoints.lacks)
     return checkpoints
 
 

@@ -5,32 +5,32 @@ A file in the run's folder is the request. The process that holds the run's lock
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from augments.core.errors import ConfigError, RunBusyError, RunFinishedError
 from augments.core.events import RunFinished, ToolFinished
 from augments.core.tasks import on_thread
-from augments.runner.conversation import call_id
+from augments.runner.conversation import call_id, failed_result
 from augments.runner.result import Ending
 from augments.runner.storage.log import RunLog
 from augments.runner.storage.saved_run import SavedRun
 
 CANCELLED = Ending("cancelled", "the user cancelled it")
 INTERRUPTED = Ending("interrupted", "the user interrupted it")
-_REQUEST, _POLL, _PATIENCE = "cancel", 0.1, 60
+_REQUEST, _POLL, _TIMEOUT = "cancel", 0.1, 60
 
 
 def closing_results(saved: SavedRun, ending: Ending, printed: Mapping[str, str] = {}) -> Iterator[ToolFinished]:
     """A result for each call that has none, so that no resume runs it. `printed` has the end of their output."""
     for call in saved.conversation.unanswered:
-        id, name = call_id(call), call.get("name") or call["type"]
+        id = call_id(call)
         who = "a time limit" if ending.status == "stopped" else "the user"
         output = f"Error: this call was not run, because {who} {ending.status} the run."
         if id in saved.started or id in saved.subagents:
             output = f"Error: {who} {ending.status} this call. It may have done part of its work."
             output += f" The user can find its work in the run {saved.subagents[id]}." if id in saved.subagents else ""
             output += f" The end of its output:\n{printed[id]}" if id in printed else ""
-        yield ToolFinished(call_id=id, tool=name, success=False, output=output, metadata={"interrupted": True})
+        yield failed_result(call, output, interrupted=True)
 
 
 @asynccontextmanager
@@ -59,17 +59,20 @@ async def cancel(stored: RunLog) -> None:
         raise ConfigError(f"the run {stored.run_id} had no task, so only its own process can end it")
     was_live, request = stored.is_live(), stored.folder / _REQUEST
     try:
-        for _ in range(int(_PATIENCE / _POLL)):
+        for _ in range(int(_TIMEOUT / _POLL)):
             if not stored.is_live():
                 break
             request.touch(0o600)
             await asyncio.sleep(_POLL)
         else:
-            raise RunBusyError(f"the run {stored.run_id} did not end within {_PATIENCE} s; its process may be stopped")
+            raise RunBusyError(f"the run {stored.run_id} did not end within {_TIMEOUT} s; its process may be stopped")
     finally:
         request.unlink(missing_ok=True)
-    with suppress(*[RunFinishedError] * was_live):
+    try:
         await on_thread(_end_stored, stored)
+    except RunFinishedError:
+        if not was_live:  # otherwise its own process has just ended it
+            raise
 
 
 def _end_stored(stored: RunLog) -> None:

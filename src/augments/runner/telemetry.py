@@ -21,6 +21,7 @@ from augments.core.tasks import to_thread
 from augments.core.text import encodable
 from augments.core.tools import ApprovalPending, CapabilityResult
 from augments.policy.redaction import Redactor
+from augments.runner.conversation import call_name
 from augments.runner.storage.saved_run import SavedRun
 
 if TYPE_CHECKING:
@@ -194,7 +195,7 @@ class Spans:
             return
         from opentelemetry.trace import StatusCode
 
-        name, id = self._text(call.get("name") or call["type"])[:100], call.get("call_id") or call.get("id", "")
+        name, id = self._text(call_name(call))[:100], call.get("call_id") or call.get("id", "")
         about = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": id, "gen_ai.tool.type": "function"}
         span = self._start(tracer, "execute_tool", name, about)
 

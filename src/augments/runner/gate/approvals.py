@@ -8,9 +8,17 @@ from augments.agent.definition import SandboxAgent
 from augments.core.events import ApprovalDecided, ApprovalRequested, Notice
 from augments.core.hooks import Verdict
 from augments.core.tasks import maybe_await
-from augments.core.tools import Approval, ApprovalPending, ApprovalRequest, Approver, FatalError, ToolCall
+from augments.core.tools import Answer, Approval, ApprovalPending, ApprovalRequest, Approver, FatalError, ToolCall
 from augments.runner.storage.event_log import EventLog
 from augments.runner.storage.saved_run import WITHDRAWN
+
+
+async def ask_approver(approve: Approver | None, request: ApprovalRequest) -> Answer:
+    """Without an approver, raise `ApprovalPending`, which pauses the run."""
+    if approve is None:
+        raise ApprovalPending(request.reason)
+    answer: Answer = await maybe_await(approve(request))
+    return answer
 
 
 class Approvals:
@@ -52,10 +60,8 @@ class Approvals:
         fields = vars(request) | {"call_id": request.id, "effect": str(request.effect)}
         emit(ApprovalRequested.model_validate(fields))
         try:
-            if self._approve is None:
-                raise ApprovalPending(request.reason)
             async with self._one_question:
-                answer = await maybe_await(self._approve(copy.deepcopy(request)))
+                answer = await ask_approver(self._approve, copy.deepcopy(request))
         except ApprovalPending:
             self.pending.append(request)
             raise

@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from augments.core.events import Checkpoint, MessageAdded, Notice
+from augments.core.errors import SandboxLostError
+from augments.core.events import Checkpoint, MessageAdded, Notice, SandboxOpened
 from augments.core.services import NOTICE
-from augments.core.tasks import on_thread
+from augments.core.tasks import despite_cancellation, on_thread
 from augments.core.text import encodable
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.runner.storage.event_log import EventLog
+from augments.runner.storage.log import jsonable
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.changes import Changes, watching
 from augments.sandbox.workspace.saved import SavedWorkspace
@@ -22,22 +24,37 @@ if TYPE_CHECKING:
 
 @dataclass
 class Checkpointer:
+    """Entering it logs that the sandbox is open. Leaving it takes the last checkpoint."""
+
     log: EventLog
     checkpoints: Checkpoints
     session: SandboxSession
-    save_state: Callable[[], Awaitable[dict[str, Any] | None]] | None
+    save_state: Callable[[], Awaitable[dict[str, Any] | None]] | None = None
     """None for a run that cannot be resumed. Only its changes are stored, unless it has made commits."""
     _: KW_ONLY
-    turn: Callable[[], int]
-    since: Snapshot | None
+    turn: Callable[[], int] = lambda: 0
+    since: Snapshot | None = None
     """In a session that the caller opened: its files when the run began."""
-    watched: Sequence[str]
+    watched: Sequence[str] = ()
     """Host files that define the agent. A change to one is risky."""
-    parent: "Checkpointer | None"
+    parent: "Checkpointer | None" = None
     is_frozen: bool = False
     """While this is set, no files are stored: what a check puts in the workspace is no part of the run."""
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _reported: set[str] = field(default_factory=set)
+
+    async def __aenter__(self) -> Self:
+        self.log.emit(SandboxOpened(root=self.session.root, enforcement=jsonable(self.session.enforcement)))
+        for text in self.session.notices:
+            self.log.emit(Notice(text=text))
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            await despite_cancellation(self.save(files=True, last=True))
+        except SandboxLostError:
+            if error is None:  # otherwise report that error; the last checkpoint still has the earlier changes
+                raise
 
     @property
     def resumable(self) -> bool:
@@ -78,7 +95,8 @@ class Checkpointer:
         saved, changes, missed = await self.session.save(
             self.since, only_with_commits=not self.resumable, full_scan=last
         )
-        for path in sorted(missed.keys() - self._reported)[:5] if self.resumable else ():
-            self.log.emit(Notice(text=f"{path} will not be there after a resume: {missed[path]}"))
+        if self.resumable:
+            for path in sorted(missed.keys() - self._reported)[:5]:
+                self.log.emit(Notice(text=f"{path} will not be there after a resume: {missed[path]}"))
         self._reported.update(missed)
         return saved, watching(changes, self.watched)

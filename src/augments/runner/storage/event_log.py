@@ -1,13 +1,14 @@
 """Write a live run's events: redact each, store it, and pass it to the listeners."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
-from augments.core.errors import CapabilityError
-from augments.core.events import LOGGED, STREAMED_ONLY, Event, RunFinished, RunResumed, RunStarted, ToolStarted
+from augments.core.errors import CapabilityError, StateError
+from augments.core.events import LOGGED, STREAMED_ONLY, Event, RunFinished, RunResumed, RunStarted, ToolStarted, Usage
 from augments.core.state_dir import identity
 from augments.core.tasks import on_thread
 from augments.policy.redaction import Redactor
-from augments.runner.storage.log import RunLog
+from augments.runner.storage.log import RunLog, current_folder
 
 Listener = Callable[[Event], None]
 
@@ -38,6 +39,33 @@ class EventLog:
             await self.sync()
         self._notify(redacted)
 
+    @asynccontextmanager
+    async def without_task(
+        self, agent: str, usage: Callable[[], Usage], command: Sequence[str] = ()
+    ) -> AsyncIterator[None]:
+        """Log the start and the end of a run in which no model works."""
+        about = {"run_id": self.run_id, "agent": agent, "folder": current_folder(), "command": list(command)}
+        await self.start(RunStarted.model_validate({"input": [], **about}))
+        with self.on_failure(usage):
+            yield
+        self.emit(RunFinished(status="completed", usage=usage()))
+
+    @contextmanager
+    def on_failure(self, usage: Callable[[], Usage]) -> Iterator[None]:
+        """If the block raises, log the end of the run, and add the run's id to the error."""
+        try:
+            yield
+        except BaseException as error:
+            with suppress(AttributeError):  # some errors are frozen
+                error.run_id = self.run_id  # type: ignore[attr-defined]
+                error.add_note(f"run {self.run_id}")
+            with suppress(StateError):
+                if not self.finished and isinstance(error, Exception):
+                    self.emit(RunFinished(status="failed", reason=str(error) or repr(error), usage=usage()))
+                elif not self.finished:
+                    self.emit(RunFinished(status="cancelled", usage=usage()))
+            raise
+
     def emit(self, event: Event) -> None:
         if type(event) in LOGGED:
             self._append(self._redact(event))
@@ -59,6 +87,10 @@ class EventLog:
         """Wait until the events so far are on disk."""
         await on_thread(self.stored.sync, not self._synced)
         self._synced = True
+
+    async def aclose(self) -> None:
+        if self.stored.file.exists():
+            await self.sync()
 
     def _append(self, redacted: Event) -> None:
         self.stored.append(redacted)

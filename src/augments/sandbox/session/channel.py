@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from augments.core.errors import SandboxLostError
-from augments.core.tasks import TICK, on_thread, to_thread
+from augments.core.tasks import TICK, cancel_and_wait, despite_cancellation, on_thread, to_thread
 from augments.sandbox.session import descriptors
 from augments.sandbox.session.bootstrap import WorkerConnection, program
 from augments.sandbox.worker import frames
@@ -251,8 +251,7 @@ class Call:
                 if not await self.send(data):
                     break
         finally:
-            reading.cancel()
-            await asyncio.gather(reading, return_exceptions=True)
+            await cancel_and_wait([reading])
         self.end()
 
     def resize(self, rows: int, columns: int) -> None:
@@ -300,13 +299,7 @@ class Call:
             except (ValueError, TypeError, KeyError) as error:
                 raise frames.ProtocolError(f"a malformed record ({error})") from None
 
-        parsing = asyncio.ensure_future(to_thread(run))
-        try:
-            return await asyncio.shield(parsing)
-        except asyncio.CancelledError:  # the thread needs the event loop in order to end
-            self.cancel()
-            await asyncio.gather(parsing, return_exceptions=True)
-            raise
+        return await despite_cancellation(to_thread(run), self.cancel)  # the thread needs the loop in order to end
 
     async def result(self) -> dict[str, Any]:
         """Return the reply. An error from the worker is raised as the matching built-in `OSError`."""

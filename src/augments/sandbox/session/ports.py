@@ -3,12 +3,13 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from augments.core.errors import SandboxLostError
+from augments.core.tasks import cancel_and_wait
 from augments.sandbox.session.channel import Call, Channel
 from augments.sandbox.worker.frames import CHUNK
 
@@ -28,35 +29,37 @@ class Endpoint:
 
 
 @asynccontextmanager
-async def forward(channel: Channel, port: int, host_port: int) -> AsyncIterator[Endpoint]:
-    """Connections over `MAX_CONNECTIONS` wait."""
-    relays: set[asyncio.Task[None]] = set()
+async def _listening(serve: Server, **where: Any) -> AsyncIterator[Endpoint]:
+    """Serve connections on the host until exit. Those over `MAX_CONNECTIONS` wait."""
+    tasks: set[asyncio.Task[None]] = set()
     room = asyncio.Semaphore(MAX_CONNECTIONS)
 
-    async def relay_in_turn(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async with room:
-            await _relay(channel, port, reader, writer)
+    async def serve_in_turn(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, SandboxLostError):  # the client sees the connection close
+            async with room:
+                await serve(reader, writer)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay = asyncio.create_task(relay_in_turn(reader, writer))
-        relays.add(relay)
-        relay.add_done_callback(relays.discard)
-        relay.add_done_callback(lambda _: writer.close())
+        tasks.add(task := asyncio.create_task(serve_in_turn(reader, writer)))
+        task.add_done_callback(tasks.discard)
+        task.add_done_callback(lambda _: writer.close())
 
-    server = await asyncio.start_server(accept, "127.0.0.1", host_port)
+    server = await asyncio.start_server(accept, **where)
     try:
         yield Endpoint(*server.sockets[0].getsockname())
     finally:
         server.close()
-        for relay in relays:
-            relay.cancel()
-        await asyncio.gather(*relays, return_exceptions=True)
+        await cancel_and_wait(tasks)
 
 
-async def _relay(channel: Channel, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError, SandboxLostError):  # the client sees the connection close
+def forward(channel: Channel, port: int, host_port: int) -> AbstractAsyncContextManager[Endpoint]:
+    """Relay connections from the host's loopback to a port in the sandbox."""
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async with channel.call("connect", reply_timeout=inf, port=port) as call:
             await _join(call, reader, writer)
+
+    return _listening(relay, host="127.0.0.1", port=host_port)
 
 
 async def _join(call: Call, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -93,9 +96,7 @@ class Tunnel:
 
     async def __aexit__(self, *_: object) -> None:
         self._open = False
-        for relay in self._relays:
-            relay.cancel()
-        await asyncio.gather(*self._relays, return_exceptions=True)
+        await cancel_and_wait(self._relays)
 
     def _await_next(self) -> None:
         if self._open:
@@ -127,37 +128,21 @@ class Tunnel:
             await _join(call, reader, writer)
         finally:
             writer.transport.abort()
-            for task in served:
-                task.cancel()
-            await asyncio.gather(*served, return_exceptions=True)
+            await cancel_and_wait(served)
 
 
 @asynccontextmanager
 async def accept_from_sandbox(channel: Channel, listener: socket.socket, serve: Server) -> AsyncIterator[int]:
     """Like a `Tunnel`, for a listener on the host that commands can reach. Any other program's connection is closed."""
-    served: set[asyncio.Task[None]] = set()
-    room, port = asyncio.Semaphore(MAX_CONNECTIONS), listener.getsockname()[1]
+    port = listener.getsockname()[1]
 
     async def check_and_serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, SandboxLostError):
-            async with room:
-                host, local = writer.get_extra_info("peername") or ("", 0)
-                if host == "127.0.0.1" and (await channel.ask("has_connection", remote=port, local=local)).get("found"):
-                    await serve(reader, writer)
+        host, local = writer.get_extra_info("peername") or ("", 0)
+        if host == "127.0.0.1" and (await channel.ask("has_connection", remote=port, local=local)).get("found"):
+            await serve(reader, writer)
 
-    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        served.add(task := asyncio.create_task(check_and_serve(reader, writer)))
-        task.add_done_callback(served.discard)
-        task.add_done_callback(lambda _: writer.close())
-
-    server = await asyncio.start_server(accept, sock=listener.dup())
-    try:
+    async with _listening(check_and_serve, sock=listener.dup()):
         yield port
-    finally:
-        server.close()
-        for task in served:
-            task.cancel()
-        await asyncio.gather(*served, return_exceptions=True)
 
 
 async def _inbound(reader: asyncio.StreamReader, call: Call) -> None:
