@@ -22,7 +22,7 @@ from support.processes import augments
 from support.servers import Reply, calling, failing
 
 from augments import Hook, ModelError, Runner, Verdict, WorkspaceError, capability, tool
-from augments.runner.telemetry import exporting
+from augments.runner.telemetry.export import exporting
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 TOKEN = "ghp_" + "a1B2" * 9
@@ -245,7 +245,9 @@ async def test_a_cancelled_run_is_no_error(collector, span):
 
 
 @pytest.mark.slow
-def test_the_command_line_exports_under_traceparent_and_an_agent_file_has_no_say(collector, tmp_path):
+@pytest.mark.parametrize(("command", "work"), [("run", "private"), ("eval", "tasks.jsonl")])
+def test_the_command_line_exports_under_traceparent_and_an_agent_file_has_no_say(collector, tmp_path, command, work):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps({"task": "private", "check": "true"}))
     environment = {CAPTURE: "true", "OTEL_EXPORTER_OTLP_ENDPOINT": f"{collector.url}/from-the-file"}
     agent(shell("true"), say(), workspace={"environment": environment}).to_file(tmp_path / "a.yaml")
     variables = {
@@ -253,7 +255,7 @@ def test_the_command_line_exports_under_traceparent_and_an_agent_file_has_no_say
         "OTEL_EXPORTER_OTLP_HEADERS": "team=a",
         "TRACEPARENT": f"00-{'ab' * 16}-{'cd' * 8}-01",
     }
-    assert augments("run", tmp_path / "a.yaml", "private", env=os.environ | variables).returncode == 0
+    assert augments(command, tmp_path / "a.yaml", work, cwd=tmp_path, env=os.environ | variables).returncode == 0
     below = ["chat the script", "execute_tool run_command", "chat the script"]
     assert collector.tree(b"\xcd" * 8) == [{"invoke_agent test": below}]
     assert {(s.raw.trace_id, s.resource["service.name"]) for s in collector.spans()} == {(b"\xab" * 16, "augments")}

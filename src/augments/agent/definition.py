@@ -24,7 +24,9 @@ class SandboxAgent(AgentSettings):
 
     def catalog(self) -> dict[str, Any]:
         """What it has, as JSON, without starting or importing anything."""
-        return catalog(self)
+        rows = [_row(self, capability) for capability in self._all_capabilities]
+        leases = [lease.model_dump(mode="json", exclude_defaults=True) for lease in launch_leases(self)]
+        return dict(redact_value({"name": self.name, "capabilities": rows, "leases": leases}).value)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, trust: bool = False) -> Self:
@@ -49,12 +51,6 @@ class SandboxAgent(AgentSettings):
         local = schema["properties"]["sandbox"]["oneOf"]
         next(choice for choice in local if choice.get("title") == "LocalSandbox").pop("required")
         return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-
-
-def catalog(agent: AgentSettings) -> dict[str, Any]:
-    rows = [_row(agent, capability) for capability in agent._all_capabilities]
-    leases = [lease.model_dump(mode="json", exclude_defaults=True) for lease in launch_leases(agent)]
-    return dict(redact_value({"name": agent.name, "capabilities": rows, "leases": leases}).value)
 
 
 def _row(agent: AgentSettings, capability: SandboxCapability) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def choose_sandbox(declared: Sandbox, sandbox: str | None = None, **settings: st
     given = {name: value for name, value in settings.items() if value is not None}
     if "runtime" in given and "runtime_class_name" in kind.model_fields:
         given["runtime_class_name"] = given.pop("runtime")
-    for name in given.keys() - kind.model_fields.keys():
+    if name := next((name for name in given if name not in kind.model_fields), None):
         raise ConfigError(f"--{name} does not apply to the {kind.model_fields['type'].default} sandbox; see --sandbox")
     kept = {name: value for name, value in kept.items() if name in kind.model_fields}
     if (declared.type == "ssh") != (kind.model_fields["type"].default == "ssh"):
@@ -107,8 +107,8 @@ def _credential(text: str) -> "CredentialHandle":
         raise ConfigError("--credential takes NAME@HOST, where NAME names a stored secret and is not the secret itself")
     parts = [part.strip().partition("=") for part in found[2].split(",")]
     settings = {key: value for key, sign, value in parts if sign}
-    for key in settings.keys() - _CREDENTIAL_SETTINGS:
-        raise ConfigError(f"--credential: {unknown('setting', key, _CREDENTIAL_SETTINGS)}")
+    if wrong := [key for key in settings if key not in _CREDENTIAL_SETTINGS]:
+        raise ConfigError(f"--credential: {unknown('setting', wrong[0], _CREDENTIAL_SETTINGS)}")
     hosts = [host for host, sign, _ in parts if not sign]
     try:
         return CredentialHandle.model_validate({"name": found[1], "hosts": hosts, **settings})

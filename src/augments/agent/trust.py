@@ -45,12 +45,12 @@ def _own_marker(model: type, name: str = "type") -> Safe | None:
 def asks(value: Any, folder: Path, loc: Loc = ()) -> Iterator[Ask]:
     """Everything in a declaration that is not known to be safe. `folder` has its links resolved."""
     if isinstance(value, Path):
-        if not (real := Path(os.path.realpath(value))).is_relative_to(folder):
+        real, home = Path(os.path.realpath(value)), Path(os.path.realpath(os.path.expanduser("~")))
+        if not real.is_relative_to(folder):
             yield Ask(loc, f"{real}, outside the file's folder")
-        elif (home := Path(os.path.realpath(os.path.expanduser("~")))).is_relative_to(folder):
-            # A file that was saved there does not own all that lies beside it.
-            holds_settings = home.is_relative_to(real) or str(real).startswith(f"{home}/.")
-            yield from [Ask(loc, f"{real}, which holds settings of your home")] if holds_settings else []
+        elif home.is_relative_to(folder) and (home.is_relative_to(real) or str(real).startswith(f"{home}/.")):
+            # An agent file in or above the home folder must not get the user's dotfiles without trust.
+            yield Ask(loc, f"{real}, which holds settings of your home")
     elif isinstance(value, BaseModel):
         if "type" in type(value).model_fields and marker(type(value), "type") is None:
             yield Ask(loc, _shown(value, "type"))

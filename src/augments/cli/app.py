@@ -38,7 +38,7 @@ def _before_any(
         print(f"augments {installed('augments')}")
         raise typer.Exit
     if any(name.startswith("OTEL_EXPORTER_OTLP_") for name in os.environ):
-        context.with_resource(import_module("augments.runner.telemetry").exporting(context.invoked_subcommand))
+        context.with_resource(import_module("augments.runner.telemetry.export").exporting(context.invoked_subcommand))
     if any((state_root() / APPLYING).glob("*.*")):
         from augments.sandbox.workspace.applying.journal import recover_all
 

@@ -142,5 +142,5 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     if nearest := get_close_matches(str(name)[:100], names, n=3):
         nearest.sort(key=lambda known: sorted(known) != sorted(str(name)))  # swapped letters first
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
-    choices = ", ".join(names[:50]) + ", ..." * (len(names) > 50)
+    choices = ", ".join(names[:50]) + (", ..." if len(names) > 50 else "")
     return f"unknown {what} {name!r}; " + (f"choose from {choices}" if names else "there are none")

@@ -47,9 +47,11 @@ def write_whole(path: Path, data: bytes, mode: int = 0o600, durable: bool = Fals
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         write_new(draft, [data], mode)
-        sync([draft] * durable)
+        if durable:
+            sync([draft])
         draft.replace(path)
-        sync([path.parent] * durable)
+        if durable:
+            sync([path.parent])
     except BaseException:
         draft.unlink(missing_ok=True)
         raise

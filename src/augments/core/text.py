@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 _MARKS = (
@@ -59,6 +60,12 @@ def encodable_json(value: dict[str, Any]) -> dict[str, Any]:
     text = json.dumps(value, ensure_ascii=False, default=str)
     whole = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     return value if whole == text else json.loads(whole)
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    """Such as `a, b and 3 more`."""
+    shown = ", ".join(names[:limit])
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
 def counted(count: int, noun: str) -> str:

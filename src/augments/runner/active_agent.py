@@ -180,8 +180,9 @@ class ActiveAgent:
         if not calls or {*map(call_id, run.conversation.unanswered)} - {*map(call_id, calls)}:
             return None
         call, handoff = calls[0], self._handoffs[calls[0]["name"]]
-        for extra in (extra for extra in calls[1:] if extra["call_id"] not in results):
-            run.log.emit(failed_result(extra, "Multiple handoffs detected, ignoring this one."))
+        for extra in calls[1:]:
+            if extra["call_id"] not in results:
+                run.log.emit(failed_result(extra, "Multiple handoffs detected, ignoring this one."))
         with agents.handoff_span(from_agent=self.name) as span:
             transfer, alone = handoffs.Transfer(handoff, self.context, call["arguments"]), Toolset(run.agent)
             await alone.add([transfer], OWN)

@@ -20,7 +20,6 @@ from augments.runner.stopping import closing_results
 from augments.runner.storage.log import RunLog
 
 Work = Callable[[RunContext], Awaitable[Ending]]
-_SENT_BACK = "Your work was checked{with_command}, and it failed ({reason}).{jobs} Fix it.\n{output}"
 
 
 async def work_and_check(run: RunContext, work: Work) -> Ending:
@@ -33,11 +32,12 @@ async def work_and_check(run: RunContext, work: Work) -> Ending:
         await require_hidden(run.session, run.options.hidden, "part of the task's solution", context)
     worker = _Worker(run, work)
     ending = await worker.work()
-    for left in reversed(range(check.retries + 1 if check else 0)):
-        assert check
-        may_retry = bool(left) and ending.status == "completed"
-        if ending.status not in ("completed", "stopped") or not await _check(run, check, ending.output, may_retry):
+    retries = 0
+    while check and ending.status in ("completed", "stopped"):
+        may_retry = retries < check.retries and ending.status == "completed"
+        if not await _check(run, check, ending.output, may_retry):
             break
+        retries += 1
         ending = await worker.work()
     return ending
 
@@ -94,13 +94,9 @@ async def _check(run: RunContext, check: Check, answer: Any, may_retry: bool) ->
     if not (may_retry and result.outcome == "failed") or run.budget.spent():
         return False
     checkpointer.is_frozen = False
-    with_command, jobs = (
-        f" with `{check.command}`" * bool(check.command),
-        " Your jobs were ended." * (not check.keep_jobs),
-    )
-    run.services.tell(
-        _SENT_BACK.format(with_command=with_command, jobs=jobs, reason=result.reason, output=result.output)
-    )
+    how = f" with `{check.command}`" if check.command else ""
+    jobs = "" if check.keep_jobs else " Your jobs were ended."
+    run.services.tell(f"Your work was checked{how}, and it failed ({result.reason}).{jobs} Fix it.\n{result.output}")
     run.services.deliver_messages()  # so that the loop does not take the last reply for the answer
     return True
 

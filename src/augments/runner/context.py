@@ -27,7 +27,7 @@ from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.runner.storage.event_log import EventLog, Listener
 from augments.runner.storage.saved_run import SavedRun
-from augments.runner.telemetry import Spans
+from augments.runner.telemetry.spans import Spans
 from augments.sandbox.capabilities.authoring.parts import Subagent
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.saved import SavedWorkspace

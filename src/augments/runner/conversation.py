@@ -93,11 +93,10 @@ class Conversation:
                 # The provider's count replaces the estimate. It includes the prompt.
                 self._tokens, self._counted = event.usage.total_tokens, len(self.earlier) + len(self.reply)
                 self._prompt_tokens = self._prompt_tokens or None
-            case events.ToolFinished():
-                for call in (call for call in self.calls if call_id(call) == event.call_id):
-                    self.results[event.call_id] = event
-                    if event.success and "handoff" in event.metadata:
-                        self.handoffs.append((call, event))
+            case events.ToolFinished() if call := next((c for c in self.calls if call_id(c) == event.call_id), None):
+                self.results[event.call_id] = event
+                if event.success and "handoff" in event.metadata:
+                    self.handoffs.append((call, event))
 
     def _replace(self, items: list[Item]) -> None:
         self.reply, self.calls, self.results, self.problem = [], [], {}, None

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 
+from augments.core.text import first_few
 from augments.sandbox.session.session import SandboxSession
 
 _MOST_KEPT, _MOST_TOLD = 500, 40
@@ -32,14 +33,15 @@ class Leftovers:
             return None
         if _SYSTEM in lost:
             return f"The run was resumed in a new sandbox, so {_SYSTEM_LOST}"
-        names = ", ".join(lost[:_MOST_TOLD]) + f" and {len(lost) - _MOST_TOLD} more" * (len(lost) > _MOST_TOLD)
+        names = first_few(lost, _MOST_TOLD)
         return f"The run was resumed in a new sandbox, so these files and installed packages are gone: {names}"
 
     async def update(self, writes: int) -> None:
         """Look again, if the number of calls that may have written has changed."""
         if self._at_start is not None and writes != self._writes:
             self._writes, self.paths = writes, sorted(await self._list() - self._at_start)[:_MOST_KEPT]
-            self.paths += [_SYSTEM] * self._session.enforcement.writable_system
+            if self._session.enforcement.writable_system:
+                self.paths.append(_SYSTEM)
 
     async def _list(self) -> set[str]:
         session = self._session

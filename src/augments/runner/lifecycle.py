@@ -32,7 +32,7 @@ from augments.runner.storage.event_log import EventLog, mask_key
 from augments.runner.storage.log import RunLog, current_folder, jsonable
 from augments.runner.storage.saved_run import SavedRun
 from augments.runner.subagents import SubagentTool
-from augments.runner.telemetry import Spans
+from augments.runner.telemetry.spans import Spans
 from augments.sandbox.capabilities.authoring.parts import Subagent
 
 Task = str | Sequence[Item]

@@ -15,7 +15,7 @@ from augments.models.spec import ModelSettings, ModelSpec
 from augments.policy.redaction import Redactor
 from augments.runner.storage.saved_run import SavedRun
 from augments.runner.storage.sealing import Sealer
-from augments.runner.telemetry import Spans
+from augments.runner.telemetry.spans import Spans
 
 if TYPE_CHECKING:
     from augments.models.client import Client, Emit
@@ -116,35 +116,32 @@ class Models:
         self, client: "Client", request: "Request", emit: "Emit", sent: Callable[[], int], *, live: bool
     ) -> tuple["Reply", Usage]:
         """Send a request and charge for it. If the server reports no usage, `sent` and the reply's size are used."""
-        async with self._spans.request(client, request) as end:
-            reply, usage = await self._ask(client, request, emit, sent, live)
-            end(reply, usage)
-        return reply, usage
-
-    async def _ask(
-        self, client: "Client", request: "Request", emit: "Emit", sent: Callable[[], int], live: bool
-    ) -> tuple["Reply", Usage]:
-        request = dataclasses.replace(request, items=[self._sealer.unseal(item) for item in request.items])
-        reply = await client.respond(request, emit, live=live, most_tokens=self._budget.output_left(client.cost))
-        given, written = reply.input_tokens or sent(), reply.output_tokens or count(reply.items)
-        usage = Usage(
-            requests=1,
-            input_tokens=given,
-            cached_tokens=reply.cached_tokens,
-            cache_write_tokens=reply.cache_write_tokens,
-            output_tokens=written,
-            total_tokens=given + written,
-        )
-        usage = usage.model_copy(
-            update={"cost": client.cost(usage) if reply.cost is None or client.spec.price else reply.cost}
-        )
-        self._budget.charge(usage)
-        reply.items = [self._sealer.seal(item) for item in reply.items]
+        async with self._spans.request(client, request) as end_span:
+            request = dataclasses.replace(request, items=[self._sealer.unseal(item) for item in request.items])
+            reply = await client.respond(request, emit, live=live, most_tokens=self._budget.output_left(client.cost))
+            usage = _usage_of(reply, client, sent)
+            self._budget.charge(usage)
+            reply.items = [self._sealer.seal(item) for item in reply.items]
+            end_span(reply, usage)
         return reply, usage
 
     async def aclose(self) -> None:
         for _, client in self._clients:
             await client.close()
+
+
+def _usage_of(reply: "Reply", client: "Client", sent: Callable[[], int]) -> Usage:
+    given, written = reply.input_tokens or sent(), reply.output_tokens or count(reply.items)
+    usage = Usage(
+        requests=1,
+        input_tokens=given,
+        cached_tokens=reply.cached_tokens,
+        cache_write_tokens=reply.cache_write_tokens,
+        output_tokens=written,
+        total_tokens=given + written,
+    )
+    cost = client.cost(usage) if reply.cost is None or client.spec.price else reply.cost
+    return usage.model_copy(update={"cost": cost})
 
 
 def _connect(model: Any) -> "Client":

@@ -65,7 +65,8 @@ def repair(items: list[Item], used_ids: Container[str], tools: Mapping[str, Any]
         ids.add(call["call_id"])
         call["name"] = _tool_name(call.get("name") or "", tools)
         call["arguments"] = _arguments(call.get("arguments") or "{}", tools.get(call["name"], {}))
-    for part in (part for item in items if structured and item["type"] == "message" for part in item["content"]):
+    parts = [part for item in items if item["type"] == "message" for part in item["content"]] if structured else []
+    for part in parts:
         if fenced := _FENCE.fullmatch(part.get("text", "")):
             part["text"] = fenced[1]
 

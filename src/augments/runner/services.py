@@ -96,14 +96,16 @@ class Services(RunServices):
 
     def output_stream(self, call_id: str) -> Callable[[bytes], None]:
         decoder, redactor = codecs.getincrementaldecoder("utf-8")("replace"), StreamRedactor(self._log.redactor)
-        room = MAX_STREAMED * self._log.is_streamed
+        room = MAX_STREAMED if self._log.is_streamed else 0
 
         def write(data: bytes) -> None:
             nonlocal room
             if room > 0:
                 room -= len(data)
                 text = redactor.feed(decoder.decode(data, not data), last=not data)
-                if text := text + "\n[the rest is not streamed]\n" * (room <= 0):
+                if room <= 0:
+                    text += "\n[the rest is not streamed]\n"
+                if text:
                     self.emit(events.ToolOutput(call_id=call_id, text=text))
 
         return write

@@ -167,7 +167,8 @@ class SubagentTool(Delegating):
         await session.place({path: File(content=whole.encode(errors="surrogateescape"))})
         shown = clip(await to_thread(changes.diff, for_reading=True), self._parent.services.max_result // 2)
         # In a subfolder, git would pass over the rest of the patch without a word.
-        take = shlex.join(["git", *["-C", session.root] * (session.cwd != session.root), "apply", session.locate(path)])
+        from_top = ["-C", session.root] if session.cwd != session.root else []
+        take = shlex.join(["git", *from_top, "apply", session.locate(path)])
         return f"Its changes are not in your workspace yet. `{take}` takes them all:\n{shown}"
 
 

@@ -83,7 +83,7 @@ def _parse(line: str, number: int, folder: Path, trust: bool) -> EvalTask:
     task = EvalTask.model_validate({"id": number, **fields}, context={"folder": folder})
     if task.workspace and not trust and any(asks(LocalDir(path=task.workspace), folder.resolve())):
         raise ValueError(f"{task.workspace} reaches outside this file's folder, so it needs --trust")
-    for ask in () if trust else asks(task, folder.resolve()):
+    if not trust and (ask := next(asks(task, folder.resolve()), None)):
         raise ValueError(f"{ask}, so it needs --trust")
     return task
 

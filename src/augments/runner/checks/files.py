@@ -59,7 +59,8 @@ async def deliver(session: SandboxSession, script: Script) -> None:
     for path in [*(place for place in script.files if place != "."), *(files if "." in script.files else ())]:
         await session.clear(path)
     paths = list(files)
-    for batch in (paths[at : at + _BATCH] for at in range(0, len(paths), _BATCH)):
+    for start in range(0, len(paths), _BATCH):
+        batch = paths[start : start + _BATCH]
         await session.files.write_all({p: files[p][0] for p in batch}, {p: files[p][1] for p in batch})
 
 
@@ -79,9 +80,9 @@ def _brought_in(inventory: Inventory, source: Path) -> str | None:
         if _overlap(real, os.path.realpath(mount.path)):
             return f"it is in the mount {name!r}"
     for name, origin in inventory.origins.items():
-        for _, file in files_under(source) if origin and _overlap(real, origin) else ():
-            below = os.path.relpath(file, origin)
-            if posixpath.normpath(posixpath.join(name, below)) in inventory.tree:
+        if origin and _overlap(real, origin):
+            below = (os.path.relpath(file, origin) for _, file in files_under(source))
+            if any(posixpath.normpath(posixpath.join(name, path)) in inventory.tree for path in below):
                 return "it is copied into the workspace"
     for folder in map(os.path.realpath, inventory.checkouts.values()):
         path, git = within(real, folder), Path(folder, ".git")

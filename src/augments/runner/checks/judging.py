@@ -26,16 +26,19 @@ _NO_PROGRAM = re.compile(r"(?m)^(\S*sh): (?:line )?(?:\d+: )?([^/\s:]+): (?:comm
 class _Broken(Exception):
     """The check could not judge the work."""
 
+    def __init__(self, reason: str, output: str = "") -> None:
+        self.result = CheckResult(outcome="error", reason=reason, output=output)
+
 
 async def judge(check: Check, context: CheckContext) -> CheckResult:
     """A lost sandbox is raised. Anything else that stops the check is a result, with the outcome `error`."""
     try:
         await deliver(context.session, check)
         return await (_call(check, context) if check.function else _run(check, context))
-    except (_Broken, OSError, WorkspaceError) as error:
-        output = error.args[1] if isinstance(error, _Broken) and error.args[1:] else ""
-        reason = error.args[0] if isinstance(error, _Broken) else f"the check could not be run: {error}"
-        return CheckResult(outcome="error", reason=reason, output=output)
+    except _Broken as broken:
+        return broken.result
+    except (OSError, WorkspaceError) as error:
+        return CheckResult(outcome="error", reason=f"the check could not be run: {error}")
 
 
 async def run_script(session: SandboxSession, script: Script, variables: dict[str, str]) -> ExecResult:
@@ -56,8 +59,9 @@ async def _run(check: Check, context: CheckContext) -> CheckResult:
     session, answer = context.session, context.final_output
     own = f"{session.scratch}/check-{secrets.token_hex(8)}"
     places = [posixpath.join(check.reward_folder or own, f"reward.{kind}") for kind in ("json", "txt")]
-    for place in places if check.reward_folder else ():  # the agent may have written its own
-        await session.clear(place)
+    if check.reward_folder:  # the agent may have written a reward there
+        for place in places:
+            await session.clear(place)
     text = "" if answer is None else answer if isinstance(answer, str) else json.dumps(jsonable(answer))
     await session.write(f"{own}/answer", encodable(text))
     result = await run_script(session, check, {"AUGMENTS_REWARD": places[1], "AUGMENTS_ANSWER": f"{own}/answer"})

@@ -36,7 +36,7 @@ from augments.runner.services import Services
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.event_log import EventLog
 from augments.runner.storage.sealing import Sealer
-from augments.runner.telemetry import Spans
+from augments.runner.telemetry.spans import Spans
 from augments.sandbox.capabilities.authoring.functions import RUNNING, ToolContext
 from augments.sandbox.session.session import SandboxSession
 
@@ -83,12 +83,14 @@ class Gate:
                 is_subagent = isinstance(tool := tools.gated.get(call["name"]), Delegating) and tool.shares_workspace
                 if subagents and not is_subagent:
                     await asyncio.wait(subagents)
-                must_wait = any([isinstance(task.result(), Pending) for task in tasks if task.done()])  # noqa: C419
+                finished = [task.result() for task in tasks if task.done()]  # this raises an error that ends the run
+                must_wait = any(isinstance(result, Pending) for result in finished)
                 next_may_start = asyncio.Event()
                 run = partial(self._traced_call, tools, call, must_wait, next_may_start)
                 tasks.append(task := asyncio.ensure_future(around(call, run)))
                 task.add_done_callback(lambda _, event=next_may_start: event.set())  # type: ignore[misc]
-                subagents += [task] * is_subagent
+                if is_subagent:
+                    subagents.append(task)
                 await next_may_start.wait()
             return [task.result() for task in tasks] if all(t.done() for t in tasks) else await asyncio.gather(*tasks)
         except BaseException:
@@ -158,7 +160,8 @@ class Gate:
         lease = self.permissions.spend(intent)  # it checks again, since an approval takes time
         if not (tool.sequential or tool.effect in (Effect.WRITE, Effect.EXECUTE)):
             await release()
-        self.writes += tool.effect != Effect.READ
+        if tool.effect != Effect.READ:
+            self.writes += 1
         with self._running(call, intent.subject, lease):
             if tool.effect != Effect.READ and self.checkpointer.resumable:
                 await _or_end_run(self.log.sync())  # so that a resume never runs it again, even after a power cut
@@ -262,12 +265,9 @@ def _failure(error: Exception) -> CapabilityResult:
         raise error
     if isinstance(error, OSError) and error.strerror and error.filename:
         return CapabilityResult(False, error=f"{error.filename}: {error.strerror}")
-    message = (
-        str(error)
-        if isinstance(error, ToolError | ConfigError | WorkspaceError)
-        else f"{type(error).__name__}: {error}"
-    )
-    return CapabilityResult(False, error=message)
+    if isinstance(error, ToolError | ConfigError | WorkspaceError):
+        return CapabilityResult(False, error=str(error))
+    return CapabilityResult(False, error=f"{type(error).__name__}: {error}")
 
 
 def _as_event(call_id: str, tool: str, result: CapabilityResult, sealer: Sealer) -> ToolFinished:

@@ -112,7 +112,7 @@ def _owner(agent: SandboxAgent) -> dict[str, str]:
 def _file(agent: SandboxAgent, request: HostRequest) -> Path:
     """Each agent and project has a folder, with a file for each allowed host."""
     folder = state_folder("hosts") / hashlib.sha256(json.dumps(_owner(agent)).encode()).hexdigest()[:16]
-    return folder / f"{request.host}:{request.port}{':private' * bool(request.address)}"
+    return folder / f"{request.host}:{request.port}{':private' if request.address else ''}"
 
 
 def _allow_permanently(agent: SandboxAgent, request: HostRequest) -> str:

@@ -40,7 +40,9 @@ class AgentsMd:
         if new := [folder for folder in folders if folder not in self._found and "node_modules" not in folder]:
             present = await self._session.list(new)
             self._found |= {f: "" for f in new if not any(join(f, name) in present for name in _NAMES)}
-        for folder in (folder for folder in folders if folder in self._found or folder in new):
+        for folder in folders:
+            if folder not in self._found and folder not in new:
+                continue
             if (text := await self._in(folder)) and self._told.get(folder) != turn:
                 heading = text.partition("\n")[0] + "\n"
                 if not any(item.get("role") == "user" and heading in text_of(item) for item in self._services.history):
@@ -67,7 +69,8 @@ class AgentsMd:
         return self._found[folder]
 
     async def _read(self, folder: str) -> str:
-        for path in (join(folder, name) for name in _NAMES):
+        for name in _NAMES:
+            path = join(folder, name)
             try:
                 data = await self._session.read(path, length=4 * _MAX_AGENTS_MD)
             except (FileNotFoundError, NotADirectoryError):

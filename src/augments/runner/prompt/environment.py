@@ -26,30 +26,33 @@ _STATUS = (
 async def describe(session: SandboxSession, with_files: bool) -> str:
     """Without `with_files`, nothing is said of what the workspace holds."""
     lines = [f"Working directory: {session.cwd}"]
-    lines += [f"Top of the workspace: {session.root}"] if session.cwd != session.root else []
+    if session.cwd != session.root:
+        lines.append(f"Top of the workspace: {session.root}")
+    lines.append(f"Date: {date.today()}")
     parts = [_system(session), *([_git(session), _files(session)] if with_files else [])]
     for found in await asyncio.gather(*parts, return_exceptions=True):
-        if isinstance(found, BaseException) and not isinstance(found, OSError):
+        if isinstance(found, list):
+            lines += found
+        elif not isinstance(found, OSError):
             raise found
-        lines += [] if isinstance(found, OSError) else found
-    lines.insert(1 + (session.cwd != session.root), f"Date: {date.today()}")
-    return "Your environment, as it was at the start:\n" + "\n".join(
-        printable(line).replace("\n", "\\n") for line in lines
-    )
+    escaped = [printable(line).replace("\n", "\\n") for line in lines]
+    return "\n".join(["Your environment, as it was at the start:", *escaped])
 
 
 async def _system(session: SandboxSession) -> list[str]:
     said = (await session.exec(["/bin/sh", "-c", _SYSTEM], session.root, timeout=_TIMEOUT)).stdout
     kernel, name, tools = (part.strip()[:200] for part in [*said.split("\n"), "", ""][:3])
     lines = [f"System: {', '.join(filter(None, (name, kernel)))}", f"Toolchains: {tools or 'none found'}"]
-    lines += [f"Commands can use {gpus}"] if (gpus := session.enforcement.gpus) else []
+    if gpus := session.enforcement.gpus:
+        lines.append(f"Commands can use {gpus}")
     return [*lines, *_rights(session)]
 
 
 def _rights(session: SandboxSession) -> list[str]:
+    as_root = session.enforcement.as_root
     if not session.enforcement.writable_system:
-        return ["User: root, but without privileges, and the system is read-only"] * session.enforcement.as_root
-    may = "may change the whole system" if session.enforcement.as_root else "may write wherever it has permission"
+        return ["User: root, but without privileges, and the system is read-only"] if as_root else []
+    may = "may change the whole system" if as_root else "may write wherever it has permission"
     return [f"User: {session.user}, who {may}. Only the workspace is saved; other changes end with this sandbox"]
 
 
@@ -66,16 +69,18 @@ async def _git(session: SandboxSession) -> list[str]:
 
 
 async def _files(session: SandboxSession) -> list[str]:
-    folders = {"Files at the top": ".", "Files in the working directory": session.manifest.workdir}
+    folders = {"Files at the top": "."}
+    if session.cwd != session.root:
+        folders["Files in the working directory"] = session.manifest.workdir
     lines = []
-    for title, folder in [*folders.items()][: 1 + (session.cwd != session.root)]:
+    for title, folder in folders.items():
         found = (await session.list([folder])).items()
-        names = [posixpath.basename(path) + "/" * (kind == "dir") for path, kind in found]
+        names = [posixpath.basename(path) + ("/" if kind == "dir" else "") for path, kind in found]
         names = sorted(set(names) - {".git/"}, key=lambda name: (name.startswith("."), not name.endswith("/"), name))
         shown, room = [], MAX_LISTED
         for name in names:
             if (room := room - len(name) - 2) >= 0:
                 shown.append(name)
-        more = [f"and {len(names) - len(shown):,} more"] * (len(shown) < len(names))
+        more = [f"and {len(names) - len(shown):,} more"] if len(shown) < len(names) else []
         lines.append(f"{title}: {', '.join([*shown, *more]) or 'none'}")
     return lines

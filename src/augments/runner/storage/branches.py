@@ -65,7 +65,8 @@ async def _bundles(
     made = [each["bundle"] for each in kept if each.get("bundle")]
     if bundles := {posixpath.normpath(path): Bundle(path, commit, Node(*file)) for path, commit, file in made}:
         return bundles
-    for problem in (each["problem"] for each in kept if "problem" in each):
+    if problems := [each["problem"] for each in kept if "problem" in each]:
+        problem = problems[0]
         raise WorkspaceError(
             f"the run {run_id} could not keep its commits: {problem}; without --branch, its changed files are applied"
         )
@@ -74,7 +75,8 @@ async def _bundles(
         is_own = path in (*saved.facts["origins"], ".") or f"{path}/.git/HEAD" in saved.original
         if path == named or (is_own and not any(within(path, outer) for outer in bundles)):
             bundle = await stored_bundle(saved.original, saved.current, path)
-            bundles |= {path: bundle} if bundle else {}
+            if bundle:
+                bundles[path] = bundle
     return bundles
 
 
@@ -139,4 +141,5 @@ def _message(log: RunLog) -> str:
     """The task's first line is the subject."""
     task = log.task.strip() or f"Changes of run {log.run_id}"
     subject = shorten(task.partition("\n")[0], 72, placeholder="...")
-    return f"{subject}\n\n" + f"{task}\n\n" * (task != subject) + f"Augments-Run: {log.run_id}\n"
+    body = "" if task == subject else f"{task}\n\n"
+    return f"{subject}\n\n{body}Augments-Run: {log.run_id}\n"

@@ -16,7 +16,7 @@ from typing import Any
 
 from augments.core import journal
 from augments.core.errors import StateError
-from augments.core.text import counted
+from augments.core.text import counted, first_few
 from augments.sandbox.workspace.applying.receipts import Receipts
 from augments.sandbox.workspace.changes import Changes, changes_as_data, changes_from_data
 from augments.sandbox.workspace.saved import SavedWorkspace
@@ -207,7 +207,7 @@ class Checkpoints:
         """A sentence about the outputs that the workspace had here, and that were dropped."""
         if not (paths := sorted(self._maps.get("lacks", {}))):
             return None
-        names = ", ".join(paths[:10]) + f" and {len(paths) - 10:,} more" * (len(paths) > 10)
+        names = first_few(paths, 10)
         reason = "older versions of ignored files are kept only up to sandbox.limits.old_outputs"
         return f"the workspace lacks {counted(len(paths), 'ignored file')} that it had at this turn: {names}; {reason}"
 

@@ -137,20 +137,21 @@ def collect(older_than: float, *, only: Collection[str] | None = None, dry_run: 
     """
     with keeping_runs(), journal.exclusive():
         now, contents, freed = time.time(), Contents(), Freed([])
-        for claim in () if dry_run else abandoned(LIVE):
-            claim.remove()
+        if not dry_run:
+            for claim in abandoned(LIVE):
+                claim.remove()
         claims = [lock for lock in state_folder(LIVE).glob("*.lock") if not dry_run or is_locked(lock)]
-        in_use_since = (
-            min([now, *(_modified(lock.with_suffix("")) for lock in claims)]) - 0.05
-        )  # file times lag the clock
+        opened = [_modified(lock.with_suffix("")) for lock in claims]
+        in_use_since = min([now, *opened]) - 0.05  # file times lag the clock
         released: set[str] = set()
         for log in expired(older_than):
             if only is None or log.run_id in only:
                 with suppress(StateError):
                     released |= _remove(log, contents.of(log), freed, dry_run)
         named = named_in(journal.journal_files())
-        for log in (log for log in RunLog.all() if log.run_id not in freed.runs):
-            named |= contents.of(log)
+        for log in RunLog.all():
+            if log.run_id not in freed.runs:
+                named |= contents.of(log)
 
         def unused_since(digest: str) -> float:
             """An object goes only if it has not been used since then."""
@@ -183,7 +184,8 @@ def _collect_bases(freed: Freed, unused_since: float, dry_run: bool) -> None:
     for file in state_folder(SCANS).glob("*.scan"):
         if _modified(file) < unused_since:
             freed.bytes += _on_disk([file])
-            file.unlink(missing_ok=True) if not dry_run else None
+            if not dry_run:
+                file.unlink(missing_ok=True)
 
 
 def _modified(path: Path) -> float:

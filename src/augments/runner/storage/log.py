@@ -137,7 +137,7 @@ class RunLog:
     def sync(self, first: bool = False) -> None:
         """Wait until the events so far are on disk. The `first` time, so must be the names of the file and the run."""
         try:
-            durable.sync([self.file, *[self.folder, self.folder.parent] * first])
+            durable.sync([self.file, self.folder, self.folder.parent] if first else [self.file])
         except OSError as error:
             raise StateError(f"cannot write {self.file}: {error.strerror}") from error
 

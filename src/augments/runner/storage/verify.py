@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from augments.core.errors import StateError
-from augments.core.text import counted
+from augments.core.text import counted, first_few
 from augments.runner.storage.checkpoints import TORN
 from augments.runner.storage.contents import Contents
 from augments.runner.storage.log import RunLog
@@ -43,7 +43,7 @@ def verify_store() -> list[Check]:
 
 def _bad_file(store: Store, name: str, runs: list[str]) -> Check:
     path = store.path(name)
-    users = ", ".join(runs[:3]) + f" and {len(runs) - 3:,} more" * (len(runs) > 3) if runs else "no run"
+    users = first_few(runs, 3) or "no run"
     message = f"{path} is {'damaged' if os.path.exists(path) else 'missing'}; it is needed by {users}"
     return Check("stored file", False, message, fix=_STORE_AGAIN if runs else _UNNEEDED)
 

@@ -70,17 +70,15 @@ def unreachable(network: Network | None, credentials: Sequence[CredentialHandle]
     for index, handle in enumerate(credentials):
         pairs = ((rule, parse(host)) for rule in allowed for host in handle.hosts)
         if handle.subject == SANDBOX and not any(a.overlaps(b) for a, b in pairs):
-            yield (
-                index,
-                f"the credential {handle.name} is for {', '.join(handle.hosts)}; add that to sandbox.network.allow",
-            )
+            hosts = ", ".join(handle.hosts)
+            yield index, f"the credential {handle.name} is for {hosts}; add that to sandbox.network.allow"
 
 
 def plan_egress(
     network: Network | None, credentials: Sequence[CredentialHandle], audit: Audit, ask: AskHost | None
 ) -> Egress | None:
-    for _, problem in unreachable(network, credentials):
-        raise ConfigError(problem)
+    if problems := [problem for _, problem in unreachable(network, credentials)]:
+        raise ConfigError(problems[0])
     if not (network and (network.allow or network.private or network.setup or network.ask)):
         return None
     return Egress(network, [(h, h.store.get(h.name)) for h in credentials if h.subject == SANDBOX], audit, ask)

@@ -112,7 +112,8 @@ class History:
     async def snapshot(self) -> Snapshot:
         async with self._tracking:
             tree, missed = await self._capture(lambda path: True, full=False)
-            for path, reason in missed.items():
+            if missed:
+                path, reason = next(iter(missed.items()))
                 raise WorkspaceError(f"cannot take a snapshot of {path}: {reason}")
             new = (node.content for _, _, node in self._shared.differences(tree) if node and node.kind == "file")
             await on_thread(self._tracker.store.share, new)  # so that a run's budget for old outputs spares them

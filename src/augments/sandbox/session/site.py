@@ -144,11 +144,11 @@ class Enforcement:
     def __str__(self) -> str:
         if self.level == "none":
             return f"{self.backend}, NOT CONFINED ({self.mode})"
-        runner = self.runner + " (partial)" * (self.level == "partial")
-        reached = [*self.hosts, *["hosts that you approve"] * self.asks]
+        runner = f"{self.runner} (partial)" if self.level == "partial" else self.runner
+        reached = [*self.hosts, "hosts that you approve"] if self.asks else self.hosts
         network = f"network only to {', '.join(reached)}" if reached else "no network"
-        mode = self.mode + ", as root" * self.as_root + ", writable system" * self.writable_system
-        mode += f", {self.gpus}" * bool(self.gpus)
+        rights = ["as root" if self.as_root else "", "writable system" if self.writable_system else "", self.gpus]
+        mode = ", ".join(filter(None, [self.mode, *rights]))
         return f"{self.backend}, {runner}, {mode}, {network if self.isolated else 'NETWORK NOT ISOLATED'}"
 
 

@@ -1,28 +1,23 @@
-"""OpenTelemetry spans for runs, model requests and tool calls, by the GenAI conventions.
-
-They go to the global tracer provider. Whoever set one has imported OpenTelemetry, so without one it is never imported.
-"""
+"""Make the spans of one run."""
 
 import asyncio
 import json
-import logging
 import os
 import sys
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from augments.core import events
-from augments.core.errors import ConfigError, needing_extra
-from augments.core.events import Event, Item, Usage, text_of
+from augments.core.events import Event, Item, Usage
 from augments.core.tasks import to_thread
 from augments.core.text import encodable
 from augments.core.tools import ApprovalPending, CapabilityResult
 from augments.policy.redaction import Redactor
 from augments.runner.conversation import call_name
 from augments.runner.storage.saved_run import SavedRun
+from augments.runner.telemetry import attributes
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -34,24 +29,9 @@ if TYPE_CHECKING:
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _STATUS = "augments.status"
-_COMMANDS = ("run", "chat", "resume", "batch", "mcp", "acp")
-_SETTINGS = ("temperature", "top_p", "max_tokens", "frequency_penalty", "presence_penalty")
-_FINISH_REASONS = {"cut": "length", "filtered": "content_filter", "malformed_call": "error"}
-_PROVIDERS = {
-    "azureopenai": "azure.ai.openai",
-    "azureanthropic": "azure.ai.inference",
-    "bedrock": "aws.bedrock",
-    "gemini": "gcp.gemini",
-    "vertexai": "gcp.vertex_ai",
-    "vertexaianthropic": "gcp.vertex_ai",
-    "mistral": "mistral_ai",
-    "watsonx": "ibm.watsonx.ai",
-    "xai": "x_ai",
-}
-"""Those that the conventions name differently."""
 
 
-def _tracer() -> "Tracer | None":
+def current_tracer() -> "Tracer | None":
     if "opentelemetry.trace" not in sys.modules:
         return None
     from opentelemetry import trace
@@ -61,11 +41,8 @@ def _tracer() -> "Tracer | None":
 
 
 def _takes_content(span: "Span") -> bool:
-    return span.is_recording() and os.environ.get(_CAPTURE, "").strip().lower() in (
-        "true",
-        "span_only",
-        "span_and_event",
-    )
+    setting = os.environ.get(_CAPTURE, "").strip().lower()
+    return span.is_recording() and setting in ("true", "span_only", "span_and_event")
 
 
 def _ignore(*_: object) -> None:
@@ -99,8 +76,8 @@ class Spans:
     def _start(self, tracer: "Tracer", operation: str, name: str, about: dict[str, Any], **options: Any) -> "Span":
         run_id = self._saved.start and self._saved.start.run_id
         about = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": run_id, **about}
-        attributes = {key: self._text(v) if isinstance(v, str) else v for key, v in about.items() if v is not None}
-        return tracer.start_span(f"{operation} {self._text(name)}", attributes=attributes, **options)
+        clean = {key: self._text(v) if isinstance(v, str) else v for key, v in about.items() if v is not None}
+        return tracer.start_span(f"{operation} {self._text(name)}", attributes=clean, **options)
 
     @contextmanager
     def _current(self, span: "Span") -> Iterator[None]:
@@ -128,7 +105,7 @@ class Spans:
     @contextmanager
     def agent(self) -> Iterator[Callable[["Ending"], None]]:
         """The work on a task or a message. Inside another such block of this run, it does nothing."""
-        if self._span or not (tracer := _tracer()):
+        if self._span or not (tracer := current_tracer()):
             yield _ignore
             return
         sender, queued = None, self._saved.conversation.queued
@@ -143,7 +120,7 @@ class Spans:
                 span.set_attribute("augments.reason", self._text(ending.reason))
             if ending.status == "completed" and _takes_content(span):
                 part = {"type": "text", "content": CapabilityResult(True, self._clean(ending.output)).text}
-                span.set_attribute("gen_ai.output.messages", self._json(_output([part], "stop")))
+                span.set_attribute("gen_ai.output.messages", self._json(attributes.output([part], "stop")))
 
         before, self._span = self._usage(), span
         with self._current(span), self._steering:
@@ -151,34 +128,34 @@ class Spans:
                 if _takes_content(span) and (start := self._saved.start):
                     given = [{"role": "user", "content": text} for text in queued]
                     items = given if self._saved.turns else [*start.input, *given]
-                    span.set_attribute("gen_ai.input.messages", self._json(_messages(items)))
+                    span.set_attribute("gen_ai.input.messages", self._json(attributes.messages(items)))
                 yield end
             finally:
                 self._span = None
-                span.set_attributes(_usage(self._usage(), before))
+                span.set_attributes(attributes.of_usage(self._usage(), before))
 
     @asynccontextmanager
     async def request(self, client: "Client", request: "Request") -> AsyncIterator[Callable[["Reply", Usage], None]]:
         """It covers the request's retries too."""
-        if not (tracer := _tracer()):
+        if not (tracer := current_tracer()):
             yield _ignore
             return
         from opentelemetry.trace import SpanKind
 
-        about = _about(client, request)
+        about = attributes.of_request(client, request)
         if self._span and request.cache_key:  # a turn's request, as opposed to a capability's own
             self._span.set_attribute("gen_ai.provider.name", about["gen_ai.provider.name"])
         span = self._start(tracer, "chat", about["gen_ai.request.model"], about, kind=SpanKind.CLIENT)
 
         def end(reply: "Reply", usage: Usage) -> None:
-            reason = _FINISH_REASONS.get(reply.ending) or ("tool_call" if events.calls_in(reply.items) else "stop")
-            span.set_attributes({"gen_ai.response.finish_reasons": [reason], **_usage(usage, Usage())})
+            reason = attributes.finish_reason(reply)
+            span.set_attributes({"gen_ai.response.finish_reasons": [reason], **attributes.of_usage(usage, Usage())})
             if _takes_content(span):
-                parts = [part for item in reply.items for part in _parts(item)]
-                span.set_attribute("gen_ai.output.messages", self._json(_output(parts, reason)))
+                parts = [part for item in reply.items for part in attributes.parts(item)]
+                span.set_attribute("gen_ai.output.messages", self._json(attributes.output(parts, reason)))
 
         def add_input() -> None:
-            span.set_attribute("gen_ai.input.messages", self._json(_messages(request.items)))
+            span.set_attribute("gen_ai.input.messages", self._json(attributes.messages(request.items)))
             if text := request.instructions:
                 span.set_attribute("gen_ai.system_instructions", self._json([{"type": "text", "content": text}]))
 
@@ -190,7 +167,7 @@ class Spans:
     @contextmanager
     def tool(self, call: Item) -> Iterator[Callable[[CapabilityResult], None]]:
         """It covers the wait for earlier calls and for an approval too."""
-        if not (tracer := _tracer()):
+        if not (tracer := current_tracer()):
             yield _ignore
             return
         from opentelemetry.trace import StatusCode
@@ -211,7 +188,7 @@ class Spans:
 
         with self._current(span):
             if _takes_content(span):
-                span.set_attribute("gen_ai.tool.call.arguments", self._json(_arguments(call)))
+                span.set_attribute("gen_ai.tool.call.arguments", self._json(attributes.arguments(call)))
             yield end
 
     def follow(self, event: Event) -> None:
@@ -221,7 +198,7 @@ class Spans:
         match event:
             case events.RunFinished() if self._began:
                 self._end_early(event)
-            case events.MessageQueued() if _tracer():
+            case events.MessageQueued() if current_tracer():
                 from opentelemetry.context import get_current
 
                 self._senders.append(get_current())
@@ -229,18 +206,18 @@ class Spans:
                 self._senders.append(None)
             case events.MessageAdded(from_user=True) if self._senders:
                 self._steer(self._senders.pop(0), event.text)
-            case events.Denied() if _tracer():
+            case events.Denied() if current_tracer():
                 self._refusals[event.call_id] = "denied"
-            case events.ApprovalDecided(approved=False) if _tracer():
+            case events.ApprovalDecided(approved=False) if current_tracer():
                 self._refusals[event.call_id] = "refused"
-            case events.ModelRetried() if _tracer():
+            case events.ModelRetried() if current_tracer():
                 from opentelemetry.trace import get_current_span
 
                 get_current_span().add_event("retry", {"attempt": event.attempt, "error": self._text(event.error)})
 
     def _end_early(self, ending: events.RunFinished) -> None:
         """A chat's work can end before its loop begins, as when the sandbox does not open."""
-        if not (self._began and (tracer := _tracer())):
+        if not (self._began and (tracer := current_tracer())):
             return
         from opentelemetry.trace import StatusCode
 
@@ -253,7 +230,7 @@ class Spans:
 
     def _steer(self, sender: "Context | None", text: str) -> None:
         """A message that joins work in progress gets a span under its sender's, with a link to that work."""
-        if sender is None or not (self._span and (tracer := _tracer())):
+        if sender is None or not (self._span and (tracer := current_tracer())):
             return
         from opentelemetry.trace import Link
 
@@ -261,107 +238,6 @@ class Spans:
         span = self._start(tracer, "invoke_agent", self._agent, about, context=sender, links=links)
         self._steering.callback(span.end)
         if _takes_content(span):
-            span.set_attribute("gen_ai.input.messages", self._json(_messages([{"role": "user", "content": text}])))
-
-
-def _about(client: "Client", request: "Request") -> dict[str, Any]:
-    endpoint = client._endpoint
-    provider, url = endpoint.provider if endpoint else "custom", urlsplit((endpoint and endpoint.base_url) or "")
-    return {
-        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
-        "gen_ai.request.model": endpoint.model if endpoint else client.spec.name,
-        "gen_ai.output.type": "json" if request.json_schema else None,
-        "server.address": url.hostname,
-        "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
-        **{f"gen_ai.request.{name}": getattr(request.settings, name) for name in _SETTINGS},
-    }
-
-
-def _usage(now: Usage, before: Usage) -> dict[str, int | float]:
-    tokens: dict[str, int | float] = {
-        "gen_ai.usage.input_tokens": now.input_tokens - before.input_tokens,
-        "gen_ai.usage.output_tokens": now.output_tokens - before.output_tokens,
-        "gen_ai.usage.cache_read.input_tokens": now.cached_tokens - before.cached_tokens,
-        "gen_ai.usage.cache_creation.input_tokens": now.cache_write_tokens - before.cache_write_tokens,
-    }
-    return tokens if now.cost is None else tokens | {"augments.usage.cost": now.cost - (before.cost or 0)}
-
-
-def _arguments(call: Item) -> Any:
-    """They are parsed first, so that redaction sees each name and no JSON escape."""
-    given: Any = call.get("arguments", call.get("input", call.get("action")))
-    with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(given)
-    return given
-
-
-def _parts(item: Item) -> list[Item]:
-    """Images, files and encrypted reasoning are left out."""
-    kind, id = item.get("type", "message"), item.get("call_id") or item.get("id")
-    if kind.endswith("_call"):
-        return [{"type": "tool_call", "id": id, "name": item.get("name") or kind, "arguments": _arguments(item)}]
-    if kind.endswith("_output"):
-        return [{"type": "tool_call_response", "id": id, "response": text_of(item)}]
-    text = text_of(item) or text_of({"content": item.get("summary")})
-    return [{"type": "reasoning" if kind == "reasoning" else "text", "content": text}] if text else []
-
-
-def _messages(items: Iterable[Item]) -> list[Item]:
-    """The items of one reply become one message."""
-    messages: list[Item] = []
-    for item in items:
-        role = item.get("role") or ("tool" if item.get("type", "").endswith("_output") else "assistant")
-        if not (messages and role == messages[-1]["role"] == "assistant"):
-            messages.append({"role": role, "parts": []})
-        messages[-1]["parts"] += _parts(item)
-    return messages
-
-
-def _output(parts: list[Item], reason: str) -> list[Item]:
-    return [{"role": "assistant", "parts": parts, "finish_reason": reason}]
-
-
-def exporting(command: str | None) -> AbstractContextManager[object]:
-    """For the command line: export to the endpoint that the environment names, and flush on exit.
-
-    A problem is only a warning, since the variables may be meant for other programs.
-    """
-    is_off = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-    is_off |= "otlp" not in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower()
-    if command in _COMMANDS and _otlp_setting("ENDPOINT") and not is_off:
-        try:
-            return _export()
-        except (ConfigError, ValueError) as error:
-            logging.getLogger("augments").warning(f"no spans are exported: {error}")
-    return nullcontext()
-
-
-def _otlp_setting(name: str) -> str:
-    return (
-        os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
-    ).strip()
-
-
-def _export() -> ExitStack:
-    with needing_extra("otel", "OpenTelemetry"):
-        from opentelemetry import context, trace
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-    stack = ExitStack()
-    if not _tracer():  # a launcher such as opentelemetry-instrument has set its own
-        if (protocol := _otlp_setting("PROTOCOL")) not in ("", "http/protobuf"):
-            raise ConfigError(f"the OTLP protocol must be http/protobuf, not {protocol}")
-        if urlsplit(_otlp_setting("ENDPOINT")).scheme not in ("http", "https"):
-            raise ConfigError("the OTLP endpoint must start with http:// or https://")
-        resource = Resource.create({"service.name": "augments"}).merge(OTELResourceDetector().detect())
-        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        trace.set_tracer_provider(provider)
-        stack.callback(provider.shutdown)
-    carrier = {name.lower(): os.environ[name] for name in ("TRACEPARENT", "TRACESTATE") if name in os.environ}
-    stack.callback(context.detach, context.attach(TraceContextTextMapPropagator().extract(carrier)))
-    return stack
+            span.set_attribute(
+                "gen_ai.input.messages", self._json(attributes.messages([{"role": "user", "content": text}]))
+            )
