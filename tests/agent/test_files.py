@@ -135,7 +135,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\
         ("a.json", '{\n"name": "a",\n"name": "b"}', ":3: duplicate key 'name'"),
         ("a.json", '{\n"name": "a"\n"mode": "ask"}', ":3: this is not JSON"),
         ("a.yaml", b"name: a\ninstructions: caf\xe9", ":2: this is not UTF-8"),
-        ("a.yaml", "name: *nobody", r":1: \*nobody names no finished anchor"),
+        ("a.yaml", "name: *nobody", r":1: \*nobody names no complete anchor"),
         ("a.yaml", "name: a\n---\nname: b", ":3: a second document starts here"),
         ("a.yaml", "name: a\nbudget: {<<: 3}", ":2: << takes a mapping"),
         ("a.yaml", "name: a\nbudget: {<<: [{turns: 0}, {turns: 1}]}", ":2: budget.turns: should be greater than 0"),

@@ -165,5 +165,5 @@ def test_a_yes_lasts_until_the_file_or_one_that_it_names_changes(tmp_path, edite
 @pytest.mark.parametrize("path", [".", ".ssh"])
 def test_a_file_in_the_home_does_not_own_its_settings(path):
     files = {".ssh/key": "", "agent.yaml": "name: a\n" + entry(f"{{type: mount, path: {path}}}")}
-    with pytest.raises(TrustError, match="settings of your home"):
+    with pytest.raises(TrustError, match="settings from your home"):
         SandboxAgent.from_file(fill(Path.home(), files) / "agent.yaml")

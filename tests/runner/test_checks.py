@@ -223,3 +223,9 @@ def test_run_applies_only_work_that_passes_its_check(cli, tmp_path):
 async def test_a_stored_run_has_its_verdict():
     result = await Runner.run(agent(say()), "go", check="echo 0.5 > $AUGMENTS_REWARD")
     assert verdict(await Runner.load(result.run_id)) == verdict(result) == ("failed", 0.5, "reward 0.5")
+
+
+async def test_a_check_given_as_a_mapping_is_refused_with_the_cause(tmp_path):
+    with pytest.raises(ConfigError) as refused:
+        await Runner.run(agent(say()), "go", check={"command": "true", "files": {"tests": tmp_path / "absent"}})
+    assert str(refused.value) == f"check: files.tests: {tmp_path / 'absent'} does not exist"

@@ -8,6 +8,7 @@ from support.agents import agent, call, kinds, logged, say, shell
 
 from augments import ConfigError, RunBusyError, RunFinishedError, Runner, StateError, UnknownRunError
 from augments.runner import services
+from augments.runner.storage.log import RunLog
 
 TOKEN = "ghp_" + "a1B2" * 9
 
@@ -95,3 +96,12 @@ async def test_unknown_and_finished_runs_raise_errors_of_their_own():
             await method(done.run_id)
     bases = [error.__base__ for error in (UnknownRunError, RunFinishedError, RunBusyError)]
     assert bases == [ConfigError, ConfigError, StateError]
+
+
+@pytest.mark.parametrize("damage", [b"[]\n", b'{"type": "from_the_future"}\n'])
+async def test_a_damaged_line_is_named_by_its_number_when_read_from_the_middle(damage):
+    stored = await Runner.load((await Runner.run(agent(say()), "go")).run_id)
+    with RunLog.find(stored.run_id).file.open("ab") as file:
+        file.write(b'{"type": "notice", "text": "a"}\n\n' * 600 + damage)  # more than is read at once
+    with pytest.raises(StateError, match=f"log.jsonl:{stored.position + 1201}: this line is damaged"):
+        _ = [event async for event in stored.events()]

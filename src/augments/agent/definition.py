@@ -23,21 +23,21 @@ class SandboxAgent(AgentSettings):
         return self.replace(capabilities=[*{c.id: c for c in (*self.capabilities, *added)}.values()])
 
     def catalog(self) -> dict[str, Any]:
-        """What it has, as JSON, without starting or importing anything."""
+        """Describe the agent's capabilities and leases as JSON, without starting or importing anything."""
         rows = [_row(self, capability) for capability in self._all_capabilities]
         leases = [lease.model_dump(mode="json", exclude_defaults=True) for lease in launch_leases(self)]
         return dict(redact_value({"name": self.name, "capabilities": rows, "leases": leases}).value)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, trust: bool = False) -> Self:
-        """Read YAML or JSON. Without `trust`, a file that reaches past its folder and the sandbox is refused."""
+        """Read YAML or JSON. Without `trust`, refuse a file that needs access outside its folder and the sandbox."""
         file = AgentFile(Path(path), cls)
         if not trust:
             file.require_safe()
         return file.agent
 
     def to_file(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON for a `.json` path, and else YAML. `from_file` gives an equal agent back."""
+        """Write JSON for a `.json` path, and else YAML. `from_file` reads it back as an equal agent."""
         try:
             write(self, Path(path))
         except OSError as error:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from pydantic import TypeAdapter
 
 from augments.agent import trust
-from augments.agent.problems import conflicts, idle_rules
+from augments.agent.problems import conflicts, ineffective_rules
 from augments.agent.settings import AgentSettings
 from augments.agent.walk import walk
 from augments.core.documents import SourceFile
@@ -35,7 +35,7 @@ class AgentFile(Generic[A]):
         self.agent._files = tuple(Path(os.path.realpath(file)) for file in (path, *scripts, *code))
 
     def lies_in(self, places: Iterable[Path]) -> bool:
-        """Whether it, or a file that it names, is in one of these."""
+        """True if the agent file, or a file that it refers to, is inside one of `places`."""
         files = [Path(os.path.realpath(file)) for file in (self._source.path, *self._referred)]
         return any(file.is_relative_to(os.path.realpath(place)) for place in places for file in files)
 
@@ -55,7 +55,7 @@ class AgentFile(Generic[A]):
         return trust.fingerprint(self._source.path, self._source.text, self.asks(), self._referred)
 
     def is_trusted(self) -> bool:
-        """Whether it asks for nothing, or the user has said yes to exactly this before."""
+        """True if the file needs no trust, or the user has already trusted exactly this version of it."""
         return not self.asks() or trust.is_remembered(self._fingerprint())
 
     def remember(self) -> None:
@@ -69,7 +69,7 @@ class AgentFile(Generic[A]):
             )
 
     def check(self) -> None:
-        """Raise what else would stop a run from starting: missing paths and dependencies, a broken script."""
+        """Raise `FileFormatError` for whatever would stop a run: missing paths or dependencies, a broken script."""
         if problems := list(self._problems()):
             raise FileFormatError("\n".join(problems))
 
@@ -77,7 +77,7 @@ class AgentFile(Generic[A]):
         where = self._source.where
         for name, problem in check_sources(self.agent.workspace):
             yield f"{where(('workspace', 'entries', name, 'path'))}: {problem}"
-        for loc, problem in (*conflicts(self.agent), *idle_rules(self.agent)):
+        for loc, problem in (*conflicts(self.agent), *ineffective_rules(self.agent)):
             yield f"{where(loc)}: {problem}"
         for loc, path in _inputs(self.agent):
             if not os.path.exists(path) and loc[0] != "workspace":
@@ -97,12 +97,12 @@ def _scripted(agent: AgentSettings) -> list[ScriptedModel]:
 
 
 def _inputs(agent: AgentSettings) -> list[tuple[Loc, Path]]:
-    """The host paths that an agent reads. A store's is not one: it is made on first use, and each run changes it."""
+    """Return the host paths that an agent reads, except a store's: it is made on first use, and each run changes it."""
     return [(loc, value) for loc, value in walk(agent) if isinstance(value, Path) and loc[-2:] != ("store", "path")]
 
 
 def code_files(agent: AgentSettings, folder: Path, depth: int = 0) -> Iterator[Path]:
-    """The modules beside its file that it imports, and its subagents' files with theirs. None is run for this."""
+    """Yield the local modules that the agent imports, and its subagents' files and modules, without running any."""
     for loc, value in walk(agent):
         if isinstance(value, str) and loc[-2:-1] in [("tools",), ("hooks",), ("own_tools",), ("own_hooks",)]:
             yield from local_module(value, folder)

@@ -14,7 +14,7 @@ from augments.sandbox.network.rules import Network
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.workspace.manifest import LocalDir, Manifest
 
-if TYPE_CHECKING:  # `augments exec` has neither
+if TYPE_CHECKING:  # `augments exec` needs none of these
     from augments.agent.definition import SandboxAgent
     from augments.models.spec import ModelSpec
     from augments.policy.credentials import CredentialHandle
@@ -63,7 +63,7 @@ def choose_sandbox(declared: Sandbox, sandbox: str | None = None, **settings: st
         raise ConfigError(f"--{name} does not apply to the {kind.model_fields['type'].default} sandbox; see --sandbox")
     kept = {name: value for name, value in kept.items() if name in kind.model_fields}
     if (declared.type == "ssh") != (kind.model_fields["type"].default == "ssh"):
-        kept.pop("read_paths", None)  # they are another machine's
+        kept.pop("read_paths", None)  # those paths are on a different machine
     if sandbox == "ssh" and "host" not in kept | given:
         raise ConfigError("--sandbox ssh needs the machine's name: add --host NAME")
     return kind.model_validate(kept | given)
@@ -124,7 +124,7 @@ def _problem(error: ValidationError) -> str:
 
 
 def _model(declared: Any, name: str | None, base_url: str | None, api_key_env: str | None) -> "ModelSpec":
-    """A new name stays on the declared server. A new server gets nothing that was meant for the old one."""
+    """Apply the model flags. A new name keeps the declared server. A new server gets none of the old one's settings."""
     from augments.models.spec import ModelSpec
 
     spec = ModelSpec(name=declared) if isinstance(declared, str) else declared

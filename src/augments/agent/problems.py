@@ -1,4 +1,4 @@
-"""Mistakes that only show when an agent's settings are seen together. Each comes with its place."""
+"""Mistakes that only show when an agent's settings are seen together. Each is reported with its location."""
 
 import posixpath
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def conflicts(agent: AgentSettings) -> Problems:
                 yield loc, f"{owner!r} and {capability.id!r} both have a tool named {tool!r}"
 
 
-def idle_rules(agent: AgentSettings) -> Problems:
+def ineffective_rules(agent: AgentSettings) -> Problems:
     """The leases, credentials and approval rules that would quietly do nothing, as with a misspelt name."""
     subjects = {OWN, *(capability.id for capability in agent.capabilities)}
     yield from _in_leases(agent, subjects)

@@ -53,16 +53,16 @@ def _broken_references(schema: dict[str, Any]) -> Iterator[str]:
 
 
 class Budget(Spec):
-    """A run that reaches one of these stops before its next request, and keeps its changes."""
+    """A run that reaches one of these limits stops before its next request, and keeps its changes."""
 
     turns: Annotated[int, Safe(), Field(gt=0)] = 200
-    """Replies of the model."""
+    """The most model replies in a run."""
     tokens: Annotated[int | None, Safe(), Field(gt=0)] = None
     """Input and output, over all requests."""
     cost: Annotated[float | None, Safe(), Field(gt=0)] = None
     """US dollars."""
     retries: Annotated[int, Safe(), Field(ge=0)] = 3
-    """How often hooks may send an answer back."""
+    """How many times hooks may reject an answer and make the model try again."""
     repeats: Annotated[int | None, Safe(), Field(gt=1)] = 6
     """Turns in a row that make the same calls and get the same results. The model is warned after three."""
 
@@ -71,7 +71,7 @@ class AgentSettings(Spec):
     """The base class with the fields of `SandboxAgent`."""
 
     name: Annotated[str, Safe(), Field(min_length=1)]
-    """What runs, memories and other agents know it by."""
+    """Identifies the agent in runs, in memories and to other agents."""
     model: Annotated[ModelRef | None, Safe()] = None
     """`provider/model`, a mapping with `name`, or `{script: turns.yaml}`."""
     model_settings: Annotated[ModelSettings, Safe()] = ModelSettings()
@@ -91,7 +91,7 @@ class AgentSettings(Spec):
     capabilities: Annotated[tuple[Annotated[SandboxCapability, CAPABILITIES], ...], Safe()] = Field(
         default_factory=lambda: tuple(Capabilities.default())
     )
-    """A written list replaces the default, which is compaction alone."""
+    """Setting this replaces the default list, which has only compaction."""
     policy: Annotated[Policy, Safe()] = Policy()
     """Its leases, and the calls that need approval."""
     credentials: tuple[CredentialHandle, ...] = ()
@@ -103,20 +103,20 @@ class AgentSettings(Spec):
     tracing: bool = False
     """Whether to use openai-agents' tracing, which by default uploads prompts and tool output to OpenAI."""
     tools: Tools = ()
-    """Each a `module:name`, or a subagent. In Python, also the object itself."""
+    """Each tool is a `module:name` or a subagent. In Python it can also be the tool object."""
     hooks: Hooks = ()
-    """Each a `module:name`. In Python, also the `Hook` itself."""
+    """Each hook is a `module:name`. In Python it can also be a `Hook`."""
     handoffs: Objects = ()
     """openai-agents `Agent`s or handoffs. Their tools pass the gate too."""
     input_guardrails: Objects = ()
-    """openai-agents' own. They check the task and each later message, before the model is asked."""
+    """openai-agents input guardrails. They check the task and each later message, before the model is asked."""
     output_guardrails: Objects = ()
-    """openai-agents' own. They check the final answer."""
+    """openai-agents output guardrails. They check the final answer."""
     allow_ungated: SkipJsonSchema[tuple[str, ...]] = ()
     """The names of tools that may be used though they cannot pass the gate, such as hosted ones."""
 
     _files: tuple[Path, ...] = PrivateAttr(default=())
-    """The file that it was read from, if any, and then the scripts, modules and subagents that this names."""
+    """The agent's file, if any, followed by the scripts, modules and subagent files that it refers to."""
 
     @field_validator("sandbox", mode="before")
     @classmethod
@@ -127,7 +127,7 @@ class AgentSettings(Spec):
     @classmethod
     def _distinct(cls, capabilities: tuple[SandboxCapability, ...]) -> tuple[SandboxCapability, ...]:
         if any(capability.id == OWN for capability in capabilities):
-            raise ValueError(f"the id {OWN!r} is that of the agent's own instructions and tools")
+            raise ValueError(f"the id {OWN!r} is reserved for the agent's own instructions and tools")
         for name, times in Counter(capability.id for capability in capabilities).items():
             if times > 1:
                 raise ValueError(f"{times} capabilities have the id {name!r}; give each an `id` of its own")

@@ -31,7 +31,7 @@ class Ask:
 
 
 def marker(model: type[BaseModel], name: str) -> Safe | None:
-    """How a field is marked. A subclass that declares a field anew must mark it anew, but for `type`."""
+    """Return a field's `Safe` marker. A subclass that redeclares a field must mark it again, except for `type`."""
     if name == "type" and any(marker is not None for marker in map(_own_marker, model.__mro__[1:])):
         return Safe()
     return _own_marker(model, name)
@@ -50,7 +50,7 @@ def asks(value: Any, folder: Path, loc: Loc = ()) -> Iterator[Ask]:
             yield Ask(loc, f"{real}, outside the file's folder")
         elif home.is_relative_to(folder) and (home.is_relative_to(real) or str(real).startswith(f"{home}/.")):
             # An agent file in or above the home folder must not get the user's dotfiles without trust.
-            yield Ask(loc, f"{real}, which holds settings of your home")
+            yield Ask(loc, f"{real}, which holds settings from your home folder")
     elif isinstance(value, BaseModel):
         if "type" in type(value).model_fields and marker(type(value), "type") is None:
             yield Ask(loc, _shown(value, "type"))
@@ -73,7 +73,7 @@ def _shown(model: BaseModel, name: str) -> str:
 
 
 def fingerprint(path: Path, text: str, wanted: Iterable[Ask], referred: Iterable[Path]) -> str:
-    """It changes with the file, its place, where its links lead, and each file that it names."""
+    """Return a hash of the file's content and location, the targets of its links, and each file that it refers to."""
     digest = hashlib.sha256(json.dumps([os.path.realpath(path), text, [str(ask) for ask in wanted]]).encode())
     for file in referred:
         content = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""Write an agent to a file that reads back equal."""
+"""Write an agent to a file, so that reading the file returns an equal agent."""
 
 import io
 import json
@@ -49,7 +49,7 @@ def write(agent: AgentSettings, path: Path) -> None:
 
 
 def check_writable(agent: AgentSettings) -> None:
-    """Raise `ConfigError` for the first thing in it that a file would lose."""
+    """Raise `ConfigError` for the first setting that cannot be written to a file."""
     for loc, value in walk(agent):
         if obstacle := _obstacle(value):
             raise ConfigError(f"{dotted(loc)} {obstacle}")
@@ -83,7 +83,7 @@ def _shortest(capability: dict[str, Any]) -> Any:
 
 
 def _styled(value: Any) -> Any:
-    """Several lines read best as a block. Text that a block could not hold exactly is quoted."""
+    """Write multi-line strings as YAML blocks. Quote text that a block could not hold exactly."""
     if isinstance(value, dict):
         return {_styled(key): _styled(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def read_text(path: Path, limit: int, if_too_big: str = "") -> str:
-    """A file that the user wrote, however they saved it."""
+    """Read a user's text file in UTF-8, UTF-16 or UTF-32. Raises `FileFormatError` if it is over `limit` bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -33,7 +33,7 @@ def read_text(path: Path, limit: int, if_too_big: str = "") -> str:
 
 
 class SourceFile:
-    """A parsed file. `text` is what was read, so that a later look cannot see other bytes."""
+    """A parsed file. `text` keeps what was parsed, so later checks see that content even if the file changes."""
 
     def __init__(self, path: Path, ignoring: str | None = None) -> None:
         from augments.core.syntax import Malformed, parse_json, parse_yaml  # ruamel.yaml takes 20 ms to import
@@ -61,7 +61,7 @@ class SourceFile:
                 result = adapter.validate_python(self._document.value, context=context)
                 break
             except ValidationError as error:
-                # Where text is wanted, `3.10` and `true` mean what was typed.
+                # In a string field, keep `3.10` or `true` as the text that was typed.
                 respelled = [self._document.respell(e["loc"]) for e in error.errors() if e["type"] == "string_type"]
                 if not any(respelled):
                     problems += [(self._document.line(e["loc"]), self._explain(e)) for e in error.errors()]
@@ -82,8 +82,13 @@ class SourceFile:
         return _prefixed(self._document.nearest(error["loc"]), explain(error))
 
 
+def described(error: ValidationError) -> list[str]:
+    """Return a line for each problem, with its location."""
+    return [_prefixed(problem["loc"], explain(problem)) for problem in error.errors()]
+
+
 def explain(error: ErrorDetails) -> str:
-    """Pydantic's message, in the words of someone who wrote YAML or JSON."""
+    """Reword Pydantic's message in YAML and JSON terms."""
     message = error["msg"].removeprefix("Value error, ")
     if wanted := _SHAPES.get(error["type"]):
         message = f"Input should be {wanted}"

@@ -1,4 +1,4 @@
-"""Get files and folders onto the disk, so that they outlast a power cut."""
+"""Get files and folders onto the disk, so that they survive a power cut."""
 
 import errno
 import fcntl
@@ -15,7 +15,7 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP)
 def sync(paths: Iterable[str | Path]) -> None:
     """Wait until these are on disk. A file's name is part of its folder, so a new file needs both.
 
-    Many are synced side by side, which lets the file system commit them together.
+    A long list is synced in parallel, which lets the file system commit them together.
     """
     names = list(dict.fromkeys(map(str, paths)))
     if len(names) > _THREADS:
@@ -46,7 +46,7 @@ def _sync_each(names: list[str], last: bool = False) -> None:
 
 
 def make_folders(path: Path, mode: int = 0o777) -> None:
-    """Like `mkdir -p`, with each new name on disk."""
+    """Like `mkdir -p`, but each new folder is synced to disk."""
     if not path.is_dir():
         make_folders(path.parent)
         path.mkdir(mode, exist_ok=True)

@@ -6,12 +6,12 @@
     │   ├── CredentialError       a secret is missing, cannot be unlocked, or is not for this use
     │   ├── TrustError            a file asks for more than an untrusted one may
     │   ├── UnknownRunError       no stored run has this id
-    │   └── RunFinishedError      the run has ended, and this needs one that has not
+    │   └── RunFinishedError      the operation needs a run that has not ended
     ├── CapabilityError           a capability is unbound or broke, or two tools share a name
     ├── ToolError                 a tool refuses a call; the model reads the message
     │   └── PatchError
     ├── ModelError                the model could not be reached, or its reply is unusable
-    │   └── ContextError          the request does not fit the model, and cannot be made to
+    │   └── ContextError          the request does not fit the model, and cannot be shortened
     ├── SandboxError
     │   ├── SandboxUnavailableError   the confinement asked for cannot be enforced here
     │   └── SandboxLostError          the sandbox is gone, or broke its protocol
@@ -95,7 +95,7 @@ class SandboxUnavailableError(SandboxError):
 
 
 class SandboxLostError(SandboxError):
-    """The sandbox is gone, or broke its protocol. The session is of no more use."""
+    """The sandbox is gone, or broke its protocol. The session can no longer be used."""
 
 
 class WorkspaceError(AugmentsError):
@@ -122,7 +122,7 @@ class RunBusyError(StateError):
 
 
 def install_command(requirement: str) -> str:
-    """For this interpreter, whose environment may not be the active one."""
+    """Return the pip command that installs into this interpreter's environment, which may not be the active one."""
     is_ours = os.path.dirname(shutil.which("pip") or "") == os.path.dirname(sys.executable)
     return f'{"" if is_ours else f"{shlex.quote(sys.executable)} -m "}pip install "{requirement}"'
 

@@ -19,14 +19,14 @@ class _Record(BaseModel):
 
 
 class Usage(_Record):
-    """What requests to a model have taken. Two can be added. Tokens that a server does not report are estimated."""
+    """The tokens and cost of model requests. Supports `+`. Tokens that a server does not report are estimated."""
 
     requests: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
     """The part of `input_tokens` that the provider read from its prompt cache."""
     cache_write_tokens: int = 0
-    """The part of `input_tokens` that it wrote to that cache, where it charges for that."""
+    """The part of `input_tokens` that the provider wrote to its cache, if it charges for cache writes."""
     output_tokens: int = 0
     total_tokens: int = 0
     cost: float | None = 0.0
@@ -60,11 +60,11 @@ class RunStarted(Event):
     agent: str
     input: list[Item]
     folder: str = ""
-    """Where its process was."""
+    """The working directory of the process that started the run."""
     command: list[str] = []
     """What `augments exec` ran."""
     parent: str | None = None
-    """The run that this one was forked from. The events up to its `RunFinished` are copies."""
+    """The run that this one was forked from. The events before the fork's `RunFinished` are copied from that run."""
     message_id: str | None = None
     """The `id` that the task was sent with."""
     check: dict[str, Any] | None = None
@@ -72,7 +72,7 @@ class RunStarted(Event):
 
 
 class RunResumed(Event):
-    """The run goes on after a pause, a stop or its end. With `fresh_budget`, its budget counts from here."""
+    """The run continues after it paused, stopped or completed. With `fresh_budget`, its budget counts from here."""
 
     type: Literal["run_resumed"] = "run_resumed"
     run_id: str
@@ -90,7 +90,7 @@ class MessageQueued(Event):
 
 
 class Checkpoint(Event):
-    """The workspace and the capabilities' state are stored, in this many bytes of the run's checkpoints."""
+    """The workspace and the capabilities' state were stored. `size` is the checkpoint file's new size in bytes."""
 
     type: Literal["checkpoint"] = "checkpoint"
     turn: int
@@ -112,7 +112,7 @@ class TurnStarted(Event):
     turn: int
     agent: str
     instructions: str | None = None
-    """Only when they differ from the turn before, and so for `tools`, `schemas` and `model`."""
+    """None if unchanged since the previous turn. The same applies to `tools`, `schemas` and `model`."""
     tools: list[str] | None = None
     schemas: list[dict[str, Any]] | None = None
     """Each tool's `name`, `description` and `parameters`."""
@@ -147,7 +147,7 @@ class Waiting(Event):
 
 
 class ModelRetried(Event):
-    """A request failed and will be sent again. Text that it had streamed is void."""
+    """A request failed and will be sent again. Discard any text that it had streamed."""
 
     type: Literal["model_retried"] = "model_retried"
     attempt: int
@@ -167,7 +167,7 @@ class ModelReplied(Event):
 
 
 class ApprovalRequested(Event):
-    """A call waits for a yes, for this `reason`."""
+    """A call waits for approval. `reason` says why."""
 
     type: Literal["approval_requested"] = "approval_requested"
     call_id: str
@@ -204,7 +204,7 @@ class Denied(Event):
 
 
 class Connection(Event):
-    """A command asked the proxy for a host. One that is allowed has a `reason` if it failed."""
+    """A command asked the proxy for a host. An allowed connection has a `reason` only if it failed."""
 
     type: Literal["connection"] = "connection"
     host: str
@@ -215,7 +215,7 @@ class Connection(Event):
 
 
 class CredentialUsed(Event):
-    """A tool on the host took a secret."""
+    """A tool on the host used a credential."""
 
     type: Literal["credential_used"] = "credential_used"
     call_id: str
@@ -224,7 +224,7 @@ class CredentialUsed(Event):
 
 
 class ToolStarted(Event):
-    """The call has passed every check, and the tool is entered."""
+    """The call has passed every check, and the tool starts to run."""
 
     type: Literal["tool_started"] = "tool_started"
     call_id: str
@@ -233,7 +233,7 @@ class ToolStarted(Event):
     effect: str
     resources: list[str]
     lease: str | None = None
-    """The lease that it spent a use of."""
+    """The id of the lease that this call was counted against."""
     redacted: bool = False
     """Whether `arguments` differ from those that the tool got."""
 
@@ -259,7 +259,7 @@ class SubagentEvent(Event):
     agent: str
     event: dict[str, Any]
     total: Usage
-    """Of this run, subagents included."""
+    """The total usage of this run, including subagents."""
 
 
 class MessageAdded(Event):
@@ -277,7 +277,7 @@ class HistoryReplaced(Event):
     reason: str
     items: list[Item]
     total: Usage | None = None
-    """The run's, with the requests for a summary."""
+    """The run's total usage, including the requests that wrote a summary."""
 
 
 class Notice(Event):
@@ -288,7 +288,7 @@ class Notice(Event):
 
 
 class CheckResult(_Record):
-    """What a check made of a run's work."""
+    """The result of checking a run's work."""
 
     outcome: Literal["passed", "failed", "error"]
     """`error` means that the check is broken, and says nothing about the work."""

@@ -18,9 +18,9 @@ class Moment:
     at: At
     scope: Scope
     call: ToolCall | None = None
-    """Around a tool."""
+    """The tool call. Set only before and after a tool."""
     result: CapabilityResult | None = None
-    """After a tool."""
+    """The tool's result. Set only after a tool."""
     output: Any = None
     """After a run: its candidate answer, or None if it stopped or paused."""
     state: dict[str, Any] = field(default_factory=dict)
@@ -36,33 +36,33 @@ class Verdict:
     """A hook's judgement of a call, or of a candidate answer."""
 
     action: Literal["deny", "ask", "approve", "retry", "block"]
-    """Before a tool: `deny`, `ask` or `approve`, of which the earlier wins. After a run: `block` or `retry`."""
+    """Before a tool: `deny`, `ask` or `approve`, in that order of priority. After a run: `block` or `retry`."""
     reason: str = ""
-    """The model reads it, or for `ask`, the user."""
+    """Shown to the model, or to the user if the action is `ask`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Addition:
-    """What a hook adds before a run or a turn. It holds until the same hook gives another."""
+    """What a hook adds before a run or a turn. It applies until the same hook returns another `Addition`."""
 
     instructions: str = ""
-    """They follow the capability's own in the prompt."""
+    """Added to the prompt after the capability's own instructions."""
     tools: Sequence[Any] = ()
-    """They are held to the effects that the capability declares."""
+    """Extra tools. They are limited to the effects that the capability declares."""
 
 
 @dataclass(frozen=True)
 class Hook:
     """Code that runs `at` the start or the end of a `scope`: a run, a turn or a tool call.
 
-    A hook that raises, or gives an answer that has no meaning there, fails closed: around a tool the call fails,
-    and elsewhere the run does.
+    A hook fails closed if it raises, or returns a value that is not valid at that point. A tool hook then fails the
+    call, and any other hook fails the run.
     """
 
     at: At
     scope: Scope
     run: Callable[[Moment], Any]
-    """Sync or async. It gives None, a `Verdict`, an `Addition`, or after a tool another `CapabilityResult`."""
+    """Sync or async. It returns None, a `Verdict`, an `Addition`, or after a tool another `CapabilityResult`."""
 
     def __post_init__(self) -> None:
         if self.at not in ("before", "after") or self.scope not in ("run", "turn", "tool"):

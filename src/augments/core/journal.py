@@ -1,4 +1,4 @@
-"""Files of JSON lines that only grow."""
+"""Append-only files of JSON lines."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from augments.core.state_dir import check_format
 
 
 def append(path: Path, data: bytes, durable: bool = False) -> int:
-    """Add all of it or none, and give the new size. If it is `durable`, it is on disk by then."""
+    """Append all of `data` or nothing, and return the new file size. With `durable`, sync it to disk first."""
     try:
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as file:
             size = file.seek(0, os.SEEK_END)
@@ -35,15 +35,15 @@ def append(path: Path, data: bytes, durable: bool = False) -> int:
 
 
 def records(path: Path, format: int, size: int | None = None, start: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each record from `start` to `size`, with the offset of its end. A last line that a crash tore is passed over.
+    """Each record from `start` to `size`, with the offset of its end. An incomplete last line is skipped.
 
-    A record may have `format` or an earlier one.
+    A record's format version must be `format` or older.
     """
     end = start
     try:
         with path.open("rb") as file:
             file.seek(start)
-            for number, line in enumerate(file, start=1):
+            for line in file:
                 end += len(line)
                 if not line.endswith(b"\n") or (size is not None and end > size):
                     return
@@ -51,15 +51,21 @@ def records(path: Path, format: int, size: int | None = None, start: int = 0) ->
                     continue
                 try:
                     record = json.loads(line)
-                    found = record["format"] if number == 1 and not start else record.get("format", format)
+                    found = record["format"] if end == len(line) else record.get("format", format)
                     check_format(format if found in range(1, format) else found, format, path)
                 except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                     if isinstance(error, ValueError) and (end == size or not file.read().strip(b"\0 \r\n")):
                         return  # a power cut can keep the end of a line and lose its middle
-                    raise StateError(f"{path}:{number}: this line is damaged") from error
+                    raise StateError(f"{_location(path, end)}: this line is damaged") from error
                 yield end, record
     except OSError as error:
         raise StateError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _location(path: Path, end: int) -> str:
+    """Return `path:line` for the line that ends at this offset."""
+    line = path.read_bytes().count(b"\n", 0, end)
+    return f"{path}:{line}"
 
 
 @cache
@@ -77,8 +83,8 @@ def events(path: Path) -> Iterator[Event]:
 
 def events_from(path: Path, start: int) -> Iterator[tuple[int, Event]]:
     """Each event from this offset on, with the offset of its end."""
-    for number, (end, record) in enumerate(records(path, LOG_FORMAT, start=start), start=1):
+    for end, record in records(path, LOG_FORMAT, start=start):
         try:
             yield end, as_event(record)
         except ValidationError as error:
-            raise StateError(f"{path}:{number}: this line is damaged, or is from a newer version") from error
+            raise StateError(f"{_location(path, end)}: this line is damaged, or is from a newer version") from error

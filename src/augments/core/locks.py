@@ -1,4 +1,4 @@
-"""A session's folder on the host. Its owner holds a lock, so one with a free lock was left by a crash."""
+"""A session's folder on the host. Its owner holds a lock, so an unlocked folder was left by a crash."""
 
 import fcntl
 import os
@@ -16,11 +16,11 @@ from augments.core.errors import StateError
 from augments.core.state_dir import state_folder
 
 LIVE = "sessions"
-"""Each open session has one of this kind, which tells `gc` since when stored files may be in use."""
+"""Each open session claims a folder of this kind. Its time tells `gc` since when stored files may be in use."""
 
 
 class Claim:
-    """It calls `flock` itself: a `FileLock` takes 0.5 ms, and opening a sandbox needs two."""
+    """A locked folder. It calls `flock` directly: a `FileLock` takes 0.5 ms, and opening a sandbox needs two."""
 
     def __init__(self, kind: str, name: str | None = None) -> None:
         """Claim a new folder, or the named one if its owner is gone. Else raise `Timeout`."""
@@ -28,7 +28,7 @@ class Claim:
         self.path = state_folder(kind) / self.name
         self._lock: BinaryIO | None = None
         try:
-            self._acquire(fcntl.LOCK_NB if name else 0)  # a sweep may hold a new one for a moment
+            self._acquire(fcntl.LOCK_NB if name else 0)  # a sweep may briefly hold a new folder's lock
             self.path.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             self.release()
@@ -71,7 +71,7 @@ os.register_at_fork(after_in_child=lambda: [*map(Claim._close, _held)])
 
 @contextmanager
 def locked(file: Path, wait: float, busy: str | StateError) -> Iterator[None]:
-    """Hold a lock. If someone else holds it for over `wait` seconds, `busy` is the error."""
+    """Hold a lock. If someone else holds it for over `wait` seconds, raise `busy`."""
     lock = FileLock(file, mode=0o600, thread_local=False)
     try:
         lock.acquire(timeout=wait, poll_interval=0.01)
@@ -98,7 +98,7 @@ def abandoned(kind: str) -> Iterator[Claim]:
     """Yield each abandoned folder, locked until the next iteration."""
     folder = state_folder(kind)
     for name in sorted({name.removesuffix(".lock") for name in os.listdir(folder)}):
-        if is_locked(f"{folder}/{name}.lock"):  # a far quicker look, for when hundreds are open
+        if is_locked(f"{folder}/{name}.lock"):  # much faster than `Claim`, when hundreds are open
             continue
         try:
             claim = Claim(kind, name)

@@ -1,4 +1,4 @@
-"""What a capability gets from the run above it, so that it never imports the Runner."""
+"""The interface that a run offers to its capabilities, so that they never import the Runner."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from augments.core.errors import ModelError
 from augments.core.events import Event, Item
 
 NOTICE = "[Notice from the harness, not from the user] "
-"""How a message in the user's role begins when the user did not write it."""
+"""The prefix of a message that has the user's role but was not written by the user."""
 
 
 class RunServices(ABC):
@@ -26,7 +26,7 @@ class RunServices(ABC):
     info: Any
     """What the caller passed as `info=`. The model never sees it."""
     shared: dict[Any, Any]
-    """What this run's capabilities keep in common, by a key of their own."""
+    """State shared by this run's capabilities. They choose their own keys."""
     max_result: int = 40_000
     """How many characters of one tool result the model reads."""
     overflowed: bool = False
@@ -42,11 +42,11 @@ class RunServices(ABC):
 
     @abstractmethod
     def restore(self, text: str, original: str) -> str:
-        """Put back the masked secrets that `original` holds. Any other mask is a `ToolError`."""
+        """Put back the masked secrets that `original` holds. Any other mask raises `ToolError`."""
 
     @abstractmethod
     def emit(self, event: Event) -> None:
-        """Add an event, such as a `Notice`, to the log and to the stream. A kind of your own is a `CapabilityError`."""
+        """Add an event, such as a `Notice`, to the log and to the stream. A custom type raises `CapabilityError`."""
 
     def output_stream(self, call_id: str) -> Callable[[bytes], None]:
         """Return a function that streams a call's output as `ToolOutput` events. Give it `b""` at the end."""
@@ -63,11 +63,11 @@ class RunServices(ABC):
 
     @abstractmethod
     def full_history(self) -> Iterator[Item]:
-        """All that was ever said in this run, read from the log. It blocks."""
+        """Yield the whole conversation from the log, including items that were replaced. This call blocks."""
 
     @abstractmethod
     async def replace_history(self, items: Sequence[Item], reason: str) -> None:
-        """Go on from other items. Call it in a before-turn hook; the log keeps the old ones."""
+        """Replace the conversation with `items`. Call it in a before-turn hook; the log keeps the old ones."""
 
     @abstractmethod
     def tell(self, text: str) -> None:
@@ -88,13 +88,13 @@ class RunServices(ABC):
     async def ask_aside(self, items: Sequence[Item]) -> str:
         """Send other items with this turn's prompt and tools, so that the provider's cache is used. Return the text.
 
-        The conversation does not change. It counts toward the budget. A reply that is cut is a `ModelError`.
+        The conversation does not change. It counts toward the budget. A truncated reply raises `ModelError`.
         """
-        raise ModelError("this run has no turn to ask in")
+        raise ModelError("ask_aside needs a turn in progress, and this run has none")
 
     @abstractmethod
     async def ask_model(self, instructions: str, text: str, *, model: Any = None) -> str:
         """Put one question to a model, outside the conversation. It counts toward the budget.
 
-        A reply that is cut is a `ModelError`.
+        A truncated reply raises `ModelError`.
         """

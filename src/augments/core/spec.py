@@ -47,7 +47,7 @@ def _field_docstrings(kind: type) -> dict[str, str]:
 
 
 def _describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
-    """A field's docstring describes it. Pydantic would read them all at import, which is a quarter of our start."""
+    """Use field docstrings as schema descriptions. Pydantic would read them at import: a quarter of startup time."""
     docstrings = {name: text for base in reversed(model.__mro__) for name, text in _field_docstrings(base).items()}
     for name, field in model.model_fields.items():
         if name in docstrings and (key := field.alias or name) in schema["properties"]:
@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
 
     class _Validating(ModelMetaclass):
-        """Keeps mypy from asking a caller for the stored types: a list serves for a tuple, and a string for a path."""
+        """Stops mypy from requiring the stored types: callers may pass a list for a tuple, or a string for a path."""
 
 else:
     _Validating = type(BaseModel)
@@ -76,15 +76,15 @@ class Spec(BaseModel, metaclass=_Validating):
             return handler(data)
         except ValidationError as error:
             problems = error.errors()
-            strangers = [p for p in problems if p["type"] == "extra_forbidden" and len(p["loc"]) == 1]
-            if not strangers:
+            unknown_keys = [p for p in problems if p["type"] == "extra_forbidden" and len(p["loc"]) == 1]
+            if not unknown_keys:
                 raise
-        for problem in strangers:
+        for problem in unknown_keys:
             problem["msg"] = unknown("key", problem["loc"][0], cls.model_fields)
         raise ValidationError.from_exception_data(
             cls.__name__,
-            # What stands under a misspelt key may be a secret, and Pydantic would quote it.
-            [problem_at(p["loc"], p["msg"], "..." if p in strangers else p["input"], p["type"]) for p in problems],
+            # The value of a misspelt key may be a secret, and Pydantic would quote it.
+            [problem_at(p["loc"], p["msg"], "..." if p in unknown_keys else p["input"], p["type"]) for p in problems],
         ) from None
 
     def __eq__(self, other: object) -> bool:

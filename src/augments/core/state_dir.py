@@ -19,7 +19,7 @@ def state_root() -> Path:
 
 
 def state_folder(name: str) -> Path:
-    """A folder of the state that only the user can enter. It is made on first use."""
+    """Return a subfolder of the state folder, accessible only to the user. It is created on first use."""
     root = state_root()
     if os.path.isdir(folder := root / name):
         return folder
@@ -34,16 +34,16 @@ def state_folder(name: str) -> Path:
 
 
 def identity(name: str) -> str:
-    """A random text that stays with this state folder."""
+    """Return a random string that is created once for each name, and kept in the state folder."""
     file = state_folder("identity") / name
     with suppress(FileExistsError):
-        file.symlink_to(secrets.token_hex(16))  # a link is made whole or not at all
+        file.symlink_to(secrets.token_hex(16))  # creating a link is atomic
         sync([file.parent])
     return str(file.readlink())
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o600, durable: bool = False) -> None:
-    """Replace a file so that a reader, or a crash, finds the old bytes or the new. `durable` covers a power cut."""
+    """Replace a file atomically. With `durable`, the new content also survives a power cut."""
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         write_new(draft, [data], mode)

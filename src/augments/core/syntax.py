@@ -1,4 +1,4 @@
-"""Parse YAML 1.2 and JSON into plain values, within bounds, keeping the line of each."""
+"""Parse YAML 1.2 and JSON into plain values, with size limits, and record each value's line number."""
 
 import json
 import re
@@ -32,7 +32,7 @@ class Document:
     problems: list[tuple[int, str]] = field(default_factory=list)
     lines: dict[Loc, int] = field(default_factory=dict)
     spellings: dict[Loc, str] = field(default_factory=dict)
-    """How each number and boolean was typed."""
+    """The source text of each number and boolean."""
 
     def nearest(self, loc: Loc) -> Loc:
         """The part of a validation error's location that is in the file. Union tags are not."""
@@ -66,7 +66,7 @@ class _Node:
 
 
 class _Composer:
-    """Turns parser events into nodes. An alias is the node that it names, not yet a copy."""
+    """Turns parser events into nodes. An alias shares its anchor's node, and is expanded later."""
 
     def __init__(self, stream: Iterator[Any]) -> None:
         self._stream = stream
@@ -79,7 +79,7 @@ class _Composer:
         _check_bounds(line, depth, self._count // 2)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
-                raise Malformed(line, f"*{event.anchor} names no finished anchor; quote text that starts with *")
+                raise Malformed(line, f"*{event.anchor} names no complete anchor above; quote text that starts with *")
             return self._anchors[event.anchor]
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise Malformed(line, f"the tag {event.tag} is not supported; quote text that starts with !")
@@ -200,7 +200,7 @@ def parse_json(text: str) -> Document:
 
 
 def _json_events(text: str) -> Iterator[Any]:
-    """Walk valid JSON as the YAML parser would, which itself rejects tabs and splits surrogate pairs."""
+    """Yield YAML parser events for valid JSON. The YAML parser itself would reject tabs and split surrogate pairs."""
     line = 0
     for match in _JSON_TOKEN.finditer(text):
         token, mark = match[0], StreamMark("", 0, line, 0)

@@ -47,9 +47,9 @@ async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
 
 @asynccontextmanager
 async def active_timeout(seconds: float | None, message: str = "") -> AsyncIterator[Callable[[float], None]]:
-    """`asyncio.timeout`, without the time during which the event loop was blocked or the process was stopped.
+    """`asyncio.timeout`, not counting the time during which the event loop was blocked or the process was stopped.
 
-    It yields a function that restarts it with a new limit. `message` is the error's, with `{}` for the limit.
+    It yields a function that restarts it with a new limit. `message` is the error text, with `{}` for the limit.
     """
     loop, limit = asyncio.get_running_loop(), float("inf") if seconds is None else seconds
     left, timer = limit, loop.call_soon(lambda: None)
@@ -94,7 +94,7 @@ class Stopper:
 
     @asynccontextmanager
     async def block(self) -> AsyncIterator[None]:
-        """After a stop, the code that follows the block runs."""
+        """The block that `stop` ends. No error is raised: execution continues after the block."""
         try:
             async with asyncio.timeout(0 if self.requested else None) as timeout:
                 self._timeout = timeout
@@ -156,7 +156,7 @@ async def by_size(size: int, work: Callable[..., T], *arguments: object) -> T:
 
 
 async def on_own_thread(work: Callable[[], T]) -> T:
-    """For a user's function, which may block for long. In a pool it would hold up others, such as DNS lookups."""
+    """Run a user's function on a new thread. It may block for long, and in a pool would delay work such as DNS."""
     pool = ThreadPoolExecutor(1)
     try:
         return await asyncio.get_running_loop().run_in_executor(pool, contextvars.copy_context().run, work)

@@ -1,4 +1,4 @@
-"""Text as people save it, and text that is safe to show."""
+"""Decode text files, and make text safe to display."""
 
 import codecs
 import json
@@ -13,7 +13,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-# C0 and C1 controls but tab and newline, the marks that reorder text, and stray surrogates.
+# C0 and C1 controls except tab and newline, bidirectional controls, and stray surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -31,7 +31,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out each character that a terminal would obey rather than show."""
+    """Escape each character that a terminal would treat as a control code."""
     return _UNSAFE.sub(_spell, text.replace("\r\n", "\n"))
 
 
@@ -56,7 +56,7 @@ def encodable(text: str) -> str:
 
 
 def encodable_json(value: dict[str, Any]) -> dict[str, Any]:
-    """The same for each text in a JSON object. Two halves of a character, as two chunks may give, are joined."""
+    """Like `encodable`, for each string in a JSON object. A surrogate pair that streaming has split is joined."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     whole = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     return value if whole == text else json.loads(whole)

@@ -1,4 +1,4 @@
-"""Count tokens without ever waiting: with tiktoken once its vocabulary is here, and until then by estimate."""
+"""Count tokens without blocking: with tiktoken once its vocabulary has loaded, and with an estimate until then."""
 
 import re
 import threading

@@ -1,4 +1,4 @@
-"""What a tool is. A tool declares and runs; the gate does everything around that."""
+"""The tool interface. A tool declares its effect and does its work. The gate does all checks and logging."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -26,7 +26,7 @@ class Effect(StrEnum):
     WRITE = "write"
     """Changes workspace files."""
     EXTERNAL = "external"
-    """Reaches past the sandbox. A tool that declares nothing counts as this."""
+    """Acts outside the sandbox. This is the default for a tool that declares no effect."""
 
 
 MODES = {"ask": {Effect.READ}, "plan": {Effect.READ, Effect.EXECUTE}, "agent": set(Effect)}
@@ -70,14 +70,14 @@ class ToolCall:
     arguments: dict[str, Any]
     """As the model wrote them, parsed from JSON."""
     effect: Effect
-    """The tool's."""
+    """The tool's effect."""
     resources: tuple[str, ...] = ()
     """What it touches, such as `workspace:file:README.md`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequest(ToolCall):
-    """A call that waits for a yes. An answer covers exactly these arguments."""
+    """A call that waits for approval. An answer covers exactly these arguments."""
 
     reason: str = ""
     """Why it needs approval."""
@@ -86,7 +86,7 @@ class ApprovalRequest(ToolCall):
 
 
 class Approval(Enum):
-    """What an approver can give besides True, False and a reason to refuse."""
+    """What an approver can return besides True, False and a reason to refuse."""
 
     FOR_GOOD = "for good"
     """Allow a host in this agent's later runs too. For a tool's call it is the same as True."""
@@ -96,11 +96,11 @@ HOST_TOOL, HOST_CALL = "sandbox.network", "call_host_"
 """The `tool` of a request to reach a host, and how its id starts."""
 
 ASK_USER = "ask_user"
-"""The `tool` of a request that is a question. Text is its answer, and not a reason to refuse."""
+"""The `tool` of a request that is a question. A string is then the answer, not a reason to refuse."""
 
 Answer = bool | str | Approval
 Approver = Callable[[ApprovalRequest], Answer | Awaitable[Answer]]
-"""Gives True, False, or a reason to refuse."""
+"""Returns True, False, or a reason to refuse."""
 
 
 class ApprovalPending(Exception):
@@ -120,13 +120,13 @@ class Tool(ABC, Generic[A]):
     name: str
     """Up to 64 letters, digits, `_` and `-`, and unique in the agent."""
     description: str
-    """What the model is told of it."""
+    """The description that the model sees."""
     parameters: type[BaseModel] = Spec
     """The model of its arguments. By default it has none."""
     effect: Effect = Effect.EXTERNAL
     """The most that it can do, which the mode and the leases must allow."""
     whole_result: bool = False
-    """Whether its result is of little use when cut, so that it may take a third of the model's window."""
+    """Set it if a truncated result is of little use. The result may then fill a third of the model's context window."""
     sequential: bool = False
     """Whether it must end before the next call starts. That always holds for a write and for a command."""
     takes_masks: bool = False
@@ -137,7 +137,7 @@ class Tool(ABC, Generic[A]):
         return _schema(self.parameters)
 
     def validate(self, arguments: dict[str, Any]) -> A:
-        """Give the arguments that the other methods take, or raise `ToolError` with what is wrong."""
+        """Return the parsed arguments that the other methods take, or raise `ToolError` with what is wrong."""
         try:
             return self.parameters.model_validate(arguments)  # type: ignore[return-value]
         except ValidationError as error:
@@ -157,16 +157,16 @@ class Tool(ABC, Generic[A]):
         return None
 
     async def screen(self, arguments: A, call: ToolCall) -> str | None:
-        """Give the reason why this call needs approval, if it does. Raise `ToolError` to forbid it."""
+        """Return why this call needs approval, or None. Raise `ToolError` to forbid it."""
         return None
 
     @abstractmethod
     async def run(self, arguments: A, call: ToolCall) -> Any:
-        """Return what the model should read, or a whole `CapabilityResult`. An exception fails the call alone."""
+        """Return what the model should read, or a whole `CapabilityResult`. An exception fails only this call."""
 
 
 class QuestionTool(Tool[A]):
-    """A tool whose result is the user's answer. It asks as an approval does, so it is never run."""
+    """A tool whose result is the user's answer. The question is sent as an approval request, so `run` is not used."""
 
     effect = Effect.READ
     sequential = True
@@ -177,7 +177,7 @@ class QuestionTool(Tool[A]):
 
 @cache
 def _schema(parameters: type[BaseModel]) -> dict[str, Any]:
-    """The JSON Schema without what costs tokens and tells a model nothing."""
+    """Return the JSON Schema without the parts that cost tokens but do not help the model, such as titles."""
     schema = parameters.model_json_schema()
     schema.pop("title", None)
     schema.pop("description", None)

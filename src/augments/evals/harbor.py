@@ -11,10 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from augments.agent.definition import SandboxAgent
 from augments.agent.overrides import choose_sandbox
-from augments.core.documents import MAX_BYTES, read_text
+from augments.core.documents import MAX_BYTES, described, read_text
 from augments.core.errors import ConfigError, FileFormatError
 from augments.runner.storage.log import jsonable
-from augments.runner.task_file import described
 from augments.runner.tasks import EvalTask
 from augments.sandbox.session.site import DEFAULT_LIMITS, Limits
 from augments.sandbox.workspace.manifest import LocalDir, Manifest

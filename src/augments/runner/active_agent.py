@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
 
 class ActiveAgent:
-    """Both kinds are held as an openai-agents `Agent`, in `sdk`, which guardrails and function tools expect."""
+    """Wraps the agent as an openai-agents `Agent` (`sdk`), because guardrails and function tools expect that type."""
 
     def __init__(
         self, run: RunContext, context: agents.RunContextWrapper[Any], target: agents.Agent[Any] | None = None
@@ -43,12 +43,12 @@ class ActiveAgent:
 
     @classmethod
     async def load(cls, run: RunContext, context: agents.RunContextWrapper[Any]) -> "ActiveAgent":
-        """Follow the handoffs that the run has taken so far."""
+        """Return the current agent, found by following the run's handoffs so far."""
         agent, conversation = cls(run, context), run.conversation
         for call, result in [*conversation.handoffs]:
             in_last_reply = conversation.results.get(result.call_id) is result
             if in_last_reply and conversation.unanswered:
-                break  # `take_handoff` goes on from here
+                break  # `take_handoff` completes this handoff
             handoff, target = await handoffs.find(agent.sdk, call, result.metadata["handoff"], context)
             if in_last_reply:  # the run may have ended before the filter's result was logged
                 await agent._filter_history(handoff, target)
@@ -85,7 +85,7 @@ class ActiveAgent:
         run.services.next_request = self._next_request
 
     def changed_fields(self, model: str) -> dict[str, Any]:
-        """The instructions, the tools and the model's name for a `TurnStarted`, each only if it has changed."""
+        """Return the `TurnStarted` fields (instructions, tools, model name) that changed since the last turn."""
         schemas = [dict(zip(("name", "description", "parameters"), tool, strict=True)) for tool in self._schemas]
         tools = {"tools": [tool["name"] for tool in schemas], "schemas": schemas}
         before, self._logged = self._logged, {"instructions": self._instructions, "model": model, **tools}
@@ -93,7 +93,7 @@ class ActiveAgent:
 
     @property
     def tool_schemas(self) -> dict[str, Any]:
-        """By name, for each function and handoff that is offered."""
+        """The argument schema of each offered function and handoff, by name."""
         functions = {name: tool.params_json_schema for name, tool in self._functions.items()}
         return functions | {name: handoff.input_json_schema for name, handoff in self._handoffs.items()}
 
@@ -114,7 +114,7 @@ class ActiveAgent:
         )
 
     async def ask(self, client: Client, history: list[Item] | None = None) -> tuple[Reply, Usage]:
-        """Send the conversation, or else this `history`."""
+        """Send a request to the model. If `history` is given, it is sent instead of the conversation."""
         run, (_, request) = self._run, await self._next_request()
         request = request if history is None else dataclasses.replace(request, items=history)
         tracing.note_request(request.tools, request.handoffs, request.output_schema)
@@ -143,7 +143,7 @@ class ActiveAgent:
                 await self._run_ungated(call)
 
     async def _around_call(self, call: Item, run_call: Callable[[], Awaitable[CapabilityResult]]) -> CapabilityResult:
-        """The span and the agent's own hooks."""
+        """Run a call inside a tracing span, between the agent's `on_tool_start` and `on_tool_end` hooks."""
         tool, shared = self._functions.get(call["name"]), self.context
         about = call["name"], call["call_id"], call["arguments"], ResponseFunctionToolCall.construct(**call)
         context = ToolContext(shared.context, shared.usage, *about, agent=self.sdk)
@@ -202,7 +202,7 @@ class ActiveAgent:
             await self._run.log.emit_large(HistoryReplaced(reason=reason, items=items))
 
     async def find_answer(self, reply: list[Item]) -> Answer | None:
-        """The final answer, if the reply is one or a tool's result counts as one. It raises `InvalidAnswer`."""
+        """The final answer, if the reply is one or a tool's result counts as one. May raise `InvalidAnswer`."""
         conversation = self._run.conversation
         if conversation.calls and not conversation.unanswered:
             calls = [call for call in calls_in(reply) if call["name"] in self._functions]
@@ -240,7 +240,11 @@ def _as_sdk_agent(run: RunContext) -> agents.Agent[Any]:
 
 
 def _target_settings(run: RunContext, target: agents.Agent[Any]) -> agents.ModelSettings:
-    """A target with no model uses the run's. openai-agents' default settings are for its own default model."""
+    """Return a handoff target's model settings.
+
+    A target with no model uses the run's model and inherits its settings. openai-agents' default settings are then
+    ignored, because they are meant for its own default model.
+    """
     if target.model is not None:
         return target.model_settings
     is_default = target.model_settings == agents.Agent(name=target.name).model_settings

@@ -25,17 +25,17 @@ class TaskOutcome:
     """How one task of a batch ended. It has either a `result` or an `error`."""
 
     index: int
-    """Its place among the tasks, from 0."""
+    """The task's position in the batch, starting at 0."""
     task: Any
     """The item as it was given."""
     result: RunResult | None = None
-    """Its run's, whatever the status."""
+    """The result of the task's run, whatever its status."""
     error: Exception | None = None
     """What `Runner.run` would have raised."""
 
 
 class WarmSandboxes:
-    """Opens the sandboxes of a batch. Once two runs have asked for the same, the rest are opened ahead, in a pool."""
+    """Opens the sandboxes of a batch. Once two runs share an agent and manifest, a pool opens the rest early."""
 
     def __init__(self, size: int, total: float) -> None:
         self._size, self._left = size, total
@@ -47,9 +47,9 @@ class WarmSandboxes:
         self, agent: object, sandbox: Sandbox, manifest: Manifest, *, audit: Audit, **options: Any
     ) -> AsyncIterator[SandboxSession]:
         same = agent is self._last[0] and manifest == self._last[1]
-        # Setup in a sandbox that is never used must change nothing of the user's.
+        # A pooled sandbox may never be used, so its setup must not be able to change the user's files.
         harmless = not any(isinstance(entry, Mount) and entry.writable for entry in manifest.entries.values())
-        if self._pool is None and same and harmless and "ask_host" not in options:  # each run asks for itself
+        if self._pool is None and same and harmless and "ask_host" not in options:  # `ask_host` is per run
             quiet = options | {"report": lambda text: None}
             self._pool = await SandboxPool(sandbox, manifest, size=self._size, total=self._left, **quiet).__aenter__()
         elif self._pool is None:
@@ -65,16 +65,16 @@ class WarmSandboxes:
 
 
 class Batch:
-    """What `Runner.map` gives. Iterate over it for each `TaskOutcome` as it comes, or await it for all, in order.
+    """Returned by `Runner.map`. Iterate to get each `TaskOutcome` when it is ready, or await a list in task order.
 
-    Leaving the loop early cancels what still runs. Inside `async with`, that is also waited for.
+    Leaving the loop early cancels the running tasks. With `async with`, the exit also waits for them to end.
     """
 
     def __init__(
         self, run: Callable[[Any, WarmSandboxes], Awaitable[RunResult]], tasks: Iterable[Any], concurrency: int
     ) -> None:
         if isinstance(tasks, str):
-            raise ConfigError("tasks must be a list of tasks, not one text")
+            raise ConfigError("tasks must be a list of tasks, not a single string")
         if concurrency < 1:
             raise ConfigError(f"concurrency must be at least 1, not {concurrency}")
         self._run, self._waiting, self._concurrency = run, enumerate(tasks), concurrency

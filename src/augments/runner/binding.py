@@ -26,7 +26,7 @@ from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import Manifest, Mount
 
 _LEASES, _PROMPT, _LEFTOVERS, _NOTICES = "", "(prompt)", "(leftovers)", "(notices)"
-"""Their keys in a checkpoint, beside the capabilities' ids. No id is empty or has brackets."""
+"""Checkpoint keys for the runner's own state. They cannot clash with capability ids: no id is empty or has brackets."""
 
 
 @asynccontextmanager
@@ -72,7 +72,7 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
             watched=list(map(str, agent._files)),
             parent=parent.run.checkpointer if parent else None,
         )
-        order = parent.run.gate.order if parent and not parent.fork else asyncio.Lock()
+        workspace_lock = parent.run.gate.workspace_lock if parent and not parent.fork else asyncio.Lock()
         gate = Gate(
             log,
             run.services,
@@ -81,7 +81,7 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
             permissions,
             approvals,
             checkpointer,
-            order,
+            workspace_lock,
             after_call,
             run.spans,
         )
@@ -132,28 +132,28 @@ async def _adopt_session(run: Run, manifest: Manifest, session: SandboxSession) 
     agent, own = run.agent, session.manifest
     added = _added_entries(own, manifest)
     if any(handle.subject == SANDBOX for handle in agent.credentials):
-        raise ConfigError("a session that is open cannot take credentials; pass them to its `open`")
+        raise ConfigError("cannot add credentials to an open session; pass them to `Sandbox.open`")
     if agent.mode == "plan" and session.enforcement.mode != "read-only":
         raise ConfigError("plan mode runs commands, so the session that it is given must be read-only")
     if manifest.replace(environment=own.environment) != own.with_entries(added):
-        raise ConfigError("a capability changes the manifest in a way that an open session cannot follow")
+        raise ConfigError("a capability changes the manifest in a way that cannot be applied to an open session")
     session.environment |= manifest.environment
     await session.place(added)
 
 
 def _added_entries(own: Manifest, extended: Manifest) -> dict[str, Any]:
-    """What the capabilities added to the manifest. It belongs to the session, and stays out of the diff."""
+    """Return the manifest entries that capabilities added. They belong to the session, and are not in the diff."""
     added = {path: entry for path, entry in extended.entries.items() if path not in own.entries}
     return {path: entry for path, entry in added.items() if path != "." and not isinstance(entry, Mount)}
 
 
 class BoundAgent:
-    """What `Runner.bind` gives: an agent whose capabilities are bound to a session and initialized."""
+    """Returned by `Runner.bind`: an agent whose capabilities are bound to a session and initialized."""
 
     session: SandboxSession
-    """The open sandbox. What is done through it directly does not pass the gate."""
+    """The open sandbox. Direct calls on it bypass the gate."""
     run_id: str
-    """The run that its calls and changes are kept as."""
+    """The id of the run that stores this agent's calls and changes."""
     broker: CapabilityBroker
     """This run's leases, to look at or revoke."""
 
@@ -162,7 +162,7 @@ class BoundAgent:
         self.session, self.run_id, self.broker = run.session, run.log.run_id, run.permissions.broker
 
     def get(self, id: str) -> Any:
-        """This binding's own clone of a capability. An unknown id is a `CapabilityError`."""
+        """Return this run's clone of a capability. Raises `CapabilityError` for an unknown id."""
         if id not in self._capabilities.by_id:
             raise CapabilityError(unknown("capability", id, self._capabilities.by_id))
         return self._capabilities.by_id[id]
@@ -182,7 +182,7 @@ class BoundAgent:
     async def call(self, tool: str, arguments: Mapping[str, Any] | str = "{}") -> CapabilityResult:
         """Call a tool as the model would, through the gate. `arguments` is a mapping, or JSON text.
 
-        A refusal, bad arguments and a tool's error are results. Only what would end a run is raised.
+        A refusal, bad arguments and a tool's error are returned as results. Only errors that end a run are raised.
         """
         call = {"call_id": f"call_{secrets.token_hex(6)}", "name": tool, "arguments": arguments}
         [result] = await self._run.gate.run(await self._run.toolset(), [call])

@@ -33,8 +33,8 @@ class BoundCapabilities:
 
     def extend(self, manifest: Manifest) -> Manifest:
         for capability in self.by_id.values():
-            with _blame(capability, "process_manifest"):
-                # A copy, validated again, so that one which edits in place cannot reach the agent's own.
+            with _naming_errors(capability, "process_manifest"):
+                # Pass a copy and validate the result, so that in-place edits cannot change the agent's manifest.
                 extended = capability.process_manifest(manifest.model_copy(deep=True))
                 if not isinstance(extended, Manifest):
                     raise TypeError(f"it returned {extended!r:.40}, not a Manifest")
@@ -42,17 +42,17 @@ class BoundCapabilities:
         return manifest
 
     async def initialize(self, session: SandboxSession, services: RunServices, stack: AsyncExitStack) -> None:
-        """`stack` disposes of them."""
+        """Bind and initialize each capability. `stack` disposes of them on exit."""
         for capability in self.by_id.values():
             bind_capability(capability, session, services)
         for capability in self.by_id.values():
             stack.push_async_callback(self._dispose, capability, services)
-            with _blame(capability, "initialize"):
+            with _naming_errors(capability, "initialize"):
                 await maybe_await(capability.initialize())
             self.initialized.add(capability.id)
 
     async def _dispose(self, capability: SandboxCapability, services: RunServices) -> None:
-        """A failure is only a notice, so that it hides neither the run's outcome nor the other capabilities."""
+        """Log a failure as a notice, so that it does not hide the run's outcome or skip the other capabilities."""
         self.initialized.discard(capability.id)
         try:
             await despite_cancellation(maybe_await(capability.dispose()))
@@ -60,14 +60,14 @@ class BoundCapabilities:
             services.emit(Notice(text=f"the capability {capability.id!r} failed in dispose(): {error}"))
 
     async def instructions(self, id: str, manifest: Manifest) -> list[str | None]:
-        """A capability's own, and those that its hooks have added."""
-        with _blame(self.by_id[id], "instructions"):
+        """Return a capability's instructions, followed by those that its hooks have added."""
+        with _naming_errors(self.by_id[id], "instructions"):
             own = await maybe_await(self.by_id[id].instructions(manifest))
         return [own, *(addition.instructions for addition in self.hooks.added_by(id))]
 
     async def add_tools(self, toolset: Toolset, subagent_tool: Callable[[Subagent, str], Tool[Any]]) -> None:
         for id, capability in self.by_id.items():
-            with _blame(capability, "tools"):
+            with _naming_errors(capability, "tools"):
                 added = [tool for addition in self.hooks.added_by(id) for tool in addition.tools]
                 listed = [
                     Subagent(agent=t) if is_agent(t) else t for t in (*await maybe_await(capability.tools()), *added)
@@ -76,10 +76,10 @@ class BoundCapabilities:
                 await toolset.add(tools, id, subject=id, effect=self._strongest[id])
 
     async def save_states(self) -> dict[str, Any]:
-        """By id. What a capability's hooks and tools share is under its id with a space before it."""
+        """Return each capability's state by id. The state shared by its hooks and tools has the key `" " + id`."""
         states = {f" {id}": jsonable(kept) for id, kept in self.hooks.states.items() if kept}
         for id, capability in self.by_id.items():
-            with _blame(capability, "save_state"):
+            with _naming_errors(capability, "save_state"):
                 states[id] = json.loads(json.dumps(await maybe_await(capability.save_state())))
         return states
 
@@ -87,12 +87,12 @@ class BoundCapabilities:
         for id, capability in self.by_id.items():
             self.hooks.states[id] = copy.deepcopy(states.get(f" {id}", {}))
             if states.get(id) is not None:
-                with _blame(capability, "restore_state"):
+                with _naming_errors(capability, "restore_state"):
                     await maybe_await(capability.restore_state(copy.deepcopy(states[id])))
 
 
 @contextmanager
-def _blame(capability: SandboxCapability, method: str) -> Iterator[None]:
+def _naming_errors(capability: SandboxCapability, method: str) -> Iterator[None]:
     try:
         yield
     except AugmentsError:

@@ -39,22 +39,26 @@ _TAIL = 4000
 
 
 class Chat:
-    """What `Runner.chat` gives. The agent works in the background from a `send` until it answers, pauses or stops.
+    """Returned by `Runner.chat`. After `send`, the agent works in the background until it answers, pauses or stops.
 
-    The sandbox opens when it is first needed, and closes with the `async with`. An error, such as the model's, ends
+    The sandbox opens when it is first needed, and closes with the `async with`. An error, such as a model error, ends
     only the work on that message.
     """
 
     run_id: str
-    """The run that holds the conversation. It is stored from the first message on."""
+    """The id of the run that holds the conversation. The run is stored once the first message is sent."""
 
     def __init__(self, agent: SandboxAgent, stored: RunLog | None, options: Options) -> None:
         self._agent, self._stored, self._options, self._approver = agent, stored, options, options.approve
-        self._stack, self._sending, self._using = AsyncExitStack(), asyncio.Lock(), asyncio.Lock()
+        self._stack = AsyncExitStack()
+        self._sending = asyncio.Lock()
+        """Held while a message is stored, so that messages keep their order."""
+        self._using = asyncio.Lock()
+        """Held by whatever uses the sandbox: the agent's work, a compaction, a sync or a checkpoint."""
         self._sandbox: Held[RunContext] | None = None
         self._work: asyncio.Task[RunResult] | None = None
         self._closing: asyncio.Task[None] | None = None
-        self._is_open = self._working = self._steered = self._is_cancelled = False
+        self._is_open = self._working = self._got_message = self._is_cancelled = False
         self._stoppers: set[Stopper] = set()
         self._readers: WeakSet[asyncio.Queue[Event | None]] = WeakSet()
         self._logged: list[Event] = []
@@ -81,7 +85,7 @@ class Chat:
             if stored:
                 resuming.repair(run)
                 resuming.report_losses(run)
-            if stored and not saved.ending:  # or it would look as if the agent were at work
+            if stored and not saved.ending:  # otherwise the run would appear to be running
                 lifecycle.finish(run, Ending("paused" if saved.asked else "interrupted", CRASHED), [])
             self._stack, self._is_open = stack.pop_all(), True
         return self
@@ -90,7 +94,7 @@ class Chat:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Cancel any work, store the changes, and close the sandbox. Calls that wait for approval go on waiting."""
+        """Cancel any work, store the changes, and close the sandbox. Calls that wait for approval stay pending."""
         await despite_cancellation(self._close())
 
     @property
@@ -100,16 +104,16 @@ class Chat:
 
     @property
     def is_working(self) -> bool:
-        """Whether the agent is at work, as opposed to waiting for a message or an answer."""
+        """True while the agent works. False while it waits for a message or an approval."""
         return self._working
 
     @property
     def usage(self) -> Usage:
-        """Of the whole run so far."""
+        """The usage of the whole run so far."""
         return self._run.budget.usage
 
     async def changes(self) -> Changes:
-        """What the run has done to the workspace. While the agent works, it is as of its last call."""
+        """Return the run's changes to the workspace. While the agent works, they are as of its last tool call."""
         if self._is_open and self._sandbox and self._sandbox.is_ready and not (self._working or self._using.locked()):
             with suppress(SandboxLostError):  # the last checkpoint is still there
                 async with self._using:
@@ -127,7 +131,7 @@ class Chat:
             raise ConfigError(f"a message's id must be text, not {type(id).__name__}")
         self._check_open()
         stopper = Stopper()
-        if not self._working:  # an interruption from now on is for the work on this message
+        if not self._working:  # from here on, `interrupt` stops the work on this message
             self._stoppers.add(stopper)
         try:
             await despite_cancellation(self._store(encodable(message), id))
@@ -140,14 +144,14 @@ class Chat:
         self._start_if_needed(stopper)  # no `await` follows, so a call of `events` that comes next misses nothing
 
     async def resume(self, approve: Answers | None = None) -> None:
-        """Go on without a new message. `approve` answers the calls that wait, as in `Runner.resume`."""
+        """Continue without a new message. `approve` answers the pending calls, as in `Runner.resume`."""
         async with self._sending:
             self._check_idle()
-            resuming.check(self._run.log.stored, self._run.saved, None, approve)
+            resuming.check_arguments(self._run.log.stored, self._run.saved, None, approve)
             self._start_work(Stopper(), approve)
 
     async def wait(self) -> RunResult:
-        """Wait until the agent waits for the user. Raise the error that ended its work, if one did."""
+        """Wait until the agent stops working, and return the result. If an error ended the work, raise it."""
         if (work := self._work) is None:
             return await self._stored_result()
         await asyncio.wait([work])
@@ -161,7 +165,7 @@ class Chat:
         return RunResult(**shared, history=self._run.conversation.history)
 
     def events(self) -> AsyncIterator[Event]:
-        """The events of the present or the last work, from its start to its `RunFinished`.
+        """Yield the events of the current or most recent work, from its start to its `RunFinished`.
 
         Text and output that were streamed before this call are not repeated.
         """
@@ -175,9 +179,9 @@ class Chat:
         return _drain(queue)
 
     async def interrupt(self) -> None:
-        """End the current call or reply, and wait for that. The sandbox and its jobs stay as they are.
+        """Stop the current tool call or reply, and wait until it has ended. The sandbox and its jobs stay as they are.
 
-        If a message was sent during this work and has not been read yet, the agent goes on with it.
+        If a message was sent during this work and has not been read yet, the agent continues with that message.
         """
         stoppers = set(self._stoppers)
         for stopper in stoppers:
@@ -186,7 +190,7 @@ class Chat:
             await asyncio.sleep(0.005)
 
     async def session(self) -> SandboxSession:
-        """The open sandbox, such as for `expose`. What is done through it does not pass the gate."""
+        """Return the open sandbox, for example to call `expose`. Direct calls on it bypass the gate."""
         self._check_open()
         return (await self._context()).session
 
@@ -221,7 +225,10 @@ class Chat:
         return outcome
 
     async def _between_turns(self, action: Callable[[RunContext], Awaitable[T]]) -> T | None:
-        """None if it was interrupted, or there has been no message. A message that is sent meanwhile waits for it."""
+        """Run `action` while the agent is idle. Messages that are sent meanwhile wait until it ends.
+
+        Returns None if it was interrupted, or if the chat has no message yet.
+        """
         self._check_idle()
         if not self._run.saved.start:
             return None
@@ -238,13 +245,13 @@ class Chat:
     def _check_open(self) -> None:
         if not self._is_open:
             if self._closing:
-                raise RunFinishedError(f"this chat is closed; go on with Runner.chat(resume={self.run_id!r})")
+                raise RunFinishedError(f"this chat is closed; continue with Runner.chat(resume={self.run_id!r})")
             raise ConfigError("this chat is not open; use it with `async with`")
 
     def _check_idle(self) -> None:
         self._check_open()
         if self._working:
-            raise RunBusyError(f"the run {self.run_id} is at work; wait for it, or interrupt it")
+            raise RunBusyError(f"the run {self.run_id} is still working; wait for it, or interrupt it")
 
     async def _store(self, message: str, id: str | None) -> None:
         async with self._sending:
@@ -257,7 +264,7 @@ class Chat:
                 await lifecycle.log_start(run, lifecycle.as_items(message), id)
             else:
                 run.log.emit(events.MessageQueued(text=message, message_id=id))
-                self._steered = self._working
+                self._got_message = self._working
                 await run.log.sync()
 
     def _start_if_needed(self, stopper: Stopper) -> None:
@@ -269,16 +276,16 @@ class Chat:
             self._start_work(stopper, None)
 
     def _start_work(self, stopper: Stopper, answers: Answers | None) -> None:
-        """The task has the caller's context variables, so its spans are under the caller's."""
+        """Start the work in a task. It inherits the caller's context, so its spans nest under the caller's span."""
         run = self._run
         if self._stored or self._work:
             self._logged = []
             self._approver = resuming.approver(run.saved, answers, self._options.approve)
             resuming.mark_resumed(run)
-        self._working, self._steered = True, False
+        self._working, self._got_message = True, False
         self._stoppers.add(stopper)
         self._work = asyncio.create_task(self._do_work(stopper))
-        self._work.add_done_callback(lambda work: work.cancelled() or work.exception())  # the log has it
+        self._work.add_done_callback(lambda work: work.cancelled() or work.exception())  # errors are already logged
 
     async def _do_work(self, stopper: Stopper) -> RunResult:
         run = self._run
@@ -301,9 +308,9 @@ class Chat:
             return result
 
     def _has_more(self, ending: Ending) -> bool:
-        steered, self._steered = self._steered, False
+        got_message, self._got_message = self._got_message, False
         return bool(self._run.conversation.queued) and (
-            ending.status == "completed" or (ending is INTERRUPTED and steered)
+            ending.status == "completed" or (ending is INTERRUPTED and got_message)
         )
 
     async def _loop(self, stopper: Stopper) -> tuple[Ending, list[ApprovalRequest]]:
@@ -312,10 +319,10 @@ class Chat:
         context = None
         try:
             async with stopper.block():
-                await asyncio.sleep(0)  # a stop that came first takes effect here
+                await asyncio.sleep(0)  # a stop that was requested earlier takes effect here
                 is_new = not (self._sandbox and self._sandbox.is_ready)
                 context = await self._context()
-                if not is_new:  # a new one has just done this
+                if not is_new:  # a new sandbox did this when it opened
                     context.approvals.pending.clear()
                     await context.hosts.resume(context.services.tell)
                 return await run_loop(context), context.approvals.pending
@@ -348,7 +355,7 @@ class Chat:
         try:
             return await sandbox.get()
         except asyncio.CancelledError:
-            if not (task := asyncio.current_task()) or not task.cancelling():  # the opening was, by `aclose`
+            if not (task := asyncio.current_task()) or not task.cancelling():  # `aclose` cancelled the opening
                 self._check_open()
             raise
         except Exception:

@@ -1,4 +1,4 @@
-"""Let the agent work within its time, check the work, send a failure back, and keep the best of several attempts."""
+"""Run the agent within a time limit, check its work, send failures back, and keep the best of several attempts."""
 
 import asyncio
 import logging
@@ -23,40 +23,40 @@ Work = Callable[[RunContext], Awaitable[Ending]]
 
 
 async def work_and_check(run: RunContext, work: Work) -> Ending:
-    """Work that a budget has stopped is checked too. Work that waits for an approval is not."""
+    """Run the work, then the check. A run that a budget stopped is checked too, but a paused run is not."""
     check, build = run.options.check, getattr(run.agent.sandbox, "build", None)
     context = getattr(build, "context", None)
     if check:
         await require_hidden(run.session, check, "one of the check's files", context)
     if run.options.hidden:
         await require_hidden(run.session, run.options.hidden, "part of the task's solution", context)
-    worker = _Worker(run, work)
-    ending = await worker.work()
+    limited = _LimitedWork(run, work)
+    ending = await limited.work()
     retries = 0
     while check and ending.status in ("completed", "stopped"):
         may_retry = retries < check.retries and ending.status == "completed"
         if not await _check(run, check, ending.output, may_retry):
             break
         retries += 1
-        ending = await worker.work()
+        ending = await limited.work()
     return ending
 
 
-class _Worker:
-    """Stops the agent when it has used up the task's time, over all retries, or has filled its model's context."""
+class _LimitedWork:
+    """Stops the agent when the task's time is used up, counting all retries, or the model's context is full."""
 
     def __init__(self, run: RunContext, work: Work) -> None:
         self._run, self._work, self._seconds_used = run, work, 0.0
 
     async def work(self) -> Ending:
         try:
-            return await self._in_time()
+            return await self._within_time()
         except ContextError as error:
-            if not (self._run.options.check and self._run.saved.turns):  # the task itself may not fit
+            if not (self._run.options.check and self._run.saved.turns):  # the task alone may be too long
                 raise
             return Ending("stopped", f"the context is full: {error}")
 
-    async def _in_time(self) -> Ending:
+    async def _within_time(self) -> Ending:
         run = self._run
         if (seconds := run.options.timeout) is None:
             return await self._work(run)
@@ -97,7 +97,7 @@ async def _check(run: RunContext, check: Check, answer: Any, may_retry: bool) ->
     how = f" with `{check.command}`" if check.command else ""
     jobs = "" if check.keep_jobs else " Your jobs were ended."
     run.services.tell(f"Your work was checked{how}, and it failed ({result.reason}).{jobs} Fix it.\n{result.output}")
-    run.services.deliver_messages()  # so that the loop does not take the last reply for the answer
+    run.services.deliver_messages()  # so that the loop does not treat the last reply as the answer
     return True
 
 
@@ -123,10 +123,11 @@ def stored_check(start: RunStarted | None) -> Check | None:
 
 
 async def best_of(attempts: int, check: Check | None, run: Callable[[], Awaitable[RunResult]]) -> RunResult:
-    """Each attempt starts afresh. The best has the highest reward, and of equals the fewest tokens.
+    """Run independent attempts and return the best: the highest reward, then the fewest tokens.
 
-    A pass ends the attempts, unless the check gives rewards, which a later attempt may beat. So does a broken check,
-    a pause or an error. The best run becomes the latest, which a bare `augments apply` takes.
+    Attempts stop at the first pass, unless the check returns rewards, which a later attempt may beat. They also stop
+    after a broken check, a pause or an error. The best run is marked as the latest, so that `augments apply` uses it
+    by default.
     """
     if attempts < 1 or (attempts > 1 and not check):
         raise ConfigError("attempts must be at least 1" if attempts < 1 else "several attempts need a check")

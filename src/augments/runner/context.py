@@ -35,15 +35,15 @@ from augments.sandbox.workspace.saved import SavedWorkspace
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What the caller gives besides the agent and the task."""
+    """The caller's arguments other than the agent and the task."""
 
     info: Any = None
     approve: Approver | None = None
     listener: Listener | None = None
     session: SandboxSession | None = None
-    """It is used in place of the agent's sandbox and workspace, and stays open."""
+    """An open session to use instead of the agent's sandbox and workspace. The run does not close it."""
     opener: Callable[..., AbstractAsyncContextManager[SandboxSession]] | None = None
-    """Called with the sandbox, in place of its `open`."""
+    """Replaces `Sandbox.open`. Its first argument is the sandbox."""
     parent: "ParentRun | None" = None
     task_is_checked: bool = False
     """Whether the task has passed the input guardrails already."""
@@ -51,7 +51,7 @@ class Options:
     hidden: Script | None = None
     """The task's solution, whose files the agent must not be able to read."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    """The task's, for the check's function."""
+    """The task's metadata, which is passed to the check function."""
     timeout: float | None = None
     """Seconds for which the agent may work before it is stopped."""
     solver: "Callable[[RunContext], Awaitable[Ending]] | None" = None
@@ -60,11 +60,11 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class ParentRun:
-    """What ties a subagent's run to the run that called it."""
+    """Links a subagent's run to the run that called it."""
 
     run: "RunContext"
     brokers: list[RunBroker]
-    """The leases that each agent above has delegated. All of them must allow a call."""
+    """The leases that each ancestor agent has delegated. All of them must allow a call."""
     fork: SavedWorkspace | None
     """The files to start from. None if the workspace is shared."""
     on_event: Callable[[str, Event], None]
@@ -78,9 +78,9 @@ class Run:
     agent: SandboxAgent
     options: Options
     credentials: Sequence[CredentialHandle]
-    """Already unlocked."""
+    """The agent's credentials, with their secrets already read from their stores."""
     saved: SavedRun
-    """The state that its log gives, up to the last event."""
+    """The run's state, built from its log and updated with each new event."""
     log: EventLog
     checkpoints: Checkpoints
     conversation: Conversation
@@ -91,7 +91,7 @@ class Run:
 
     @property
     def ancestors(self) -> list["RunContext"]:
-        """The run that called this one, the run that called that one, and so on."""
+        """The parent run, its parent, and so on."""
         return [parent.run, *parent.run.ancestors] if (parent := self.options.parent) else []
 
 

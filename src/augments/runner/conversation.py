@@ -30,7 +30,7 @@ def failed_result(call: Item, output: str, **metadata: bool) -> ToolFinished:
 
 
 def calls_to_answer(reply: list[Item]) -> list[Item]:
-    """The calls in a reply that this side must run. The provider has run any others itself."""
+    """The calls in a reply that the runner must execute. The provider has run any others itself."""
     answered = {item.get("call_id") for item in reply if item.get("type", "").endswith("_output")}
     return [item for item in reply if item.get("type") in _CALLS and call_id(item) not in answered]
 
@@ -40,7 +40,7 @@ def uses_tools(reply: list[Item]) -> bool:
 
 
 class Conversation:
-    """The last reply and its results are kept apart from the earlier items, until the conversation moves on."""
+    """The last reply and its results are kept apart from the earlier items, until the next message or turn."""
 
     def __init__(self) -> None:
         self.earlier: list[Item] = []
@@ -54,7 +54,7 @@ class Conversation:
         self.queued: list[str] = []
         """Messages from the user that wait for the next turn."""
         self.revision = 0
-        """It goes up when a message is added, or the history is replaced."""
+        """Incremented when a message is added or the history is replaced."""
         self.call_ids: set[str] = set()
         self.tool_users: set[str] = set()
         """The names of the agents that have called a tool."""
@@ -114,7 +114,7 @@ class Conversation:
 
     @property
     def last_turn(self) -> list[Item]:
-        """The last reply, and then a result for each call. Servers reject a call that has none."""
+        """The last reply, and then a result for each call. Servers reject a call without a result."""
         reply, outputs = self.reply, []
         for call in self.calls:
             result = self.results.get(call_id(call))
@@ -131,7 +131,7 @@ class Conversation:
         return [call for call in self.calls if call_id(call) not in self.results]
 
     def tokens(self, prompt_tokens: int) -> int:
-        """The size of the next request. Each item is counted once."""
+        """Return the size of the next request in tokens. Items that were counted before are not counted again."""
         history, before = self.history, prompt_tokens if self._prompt_tokens is None else self._prompt_tokens
         total = self._tokens + count(history[self._counted :]) + prompt_tokens - before
         if not self.unanswered:
@@ -147,7 +147,7 @@ def _function_output(call_id: str, result: ToolFinished | None) -> Item:
 
 
 def _sendable(items: Iterable[Item]) -> list[Item]:
-    """Servers reject a history in which a call has an odd name, or arguments that are not a JSON object."""
+    """Fix calls that a server would reject: those with an invalid name, or arguments that are not a JSON object."""
     sendable = []
     for item in items:
         if item.get("type") == "function_call":

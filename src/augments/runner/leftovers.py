@@ -9,7 +9,7 @@ from augments.sandbox.session.session import SandboxSession
 
 _MOST_KEPT, _MOST_TOLD = 500, 40
 _SYSTEM = "/"
-"""Among the paths, this stands for whatever may have been written to a writable system."""
+"""A marker in `paths`: commands could write anywhere in the system, so anything there may have changed."""
 _SYSTEM_LOST = "all changes outside the workspace are gone, such as installed packages, users and settings"
 _LIST = """
 for folder in "${TMPDIR:-/tmp}" "$HOME"; do printf '%s\\0' "$folder"/* "$folder"/.[!.]*; done
@@ -19,7 +19,7 @@ for folder; do printf '%s\\0' "$folder"/[!@]* "$folder"/@*/*; done
 
 
 class Leftovers:
-    """What is new since the sandbox opened: top-level names in /tmp and the home, and installed packages."""
+    """Tracks what was added since the sandbox opened: top-level names in /tmp and $HOME, and installed packages."""
 
     def __init__(self, session: SandboxSession) -> None:
         self._session, self._writes = session, 0
@@ -37,7 +37,7 @@ class Leftovers:
         return f"The run was resumed in a new sandbox, so these files and installed packages are gone: {names}"
 
     async def update(self, writes: int) -> None:
-        """Look again, if the number of calls that may have written has changed."""
+        """List the paths again if `writes`, the number of calls that may have written files, has changed."""
         if self._at_start is not None and writes != self._writes:
             self._writes, self.paths = writes, sorted(await self._list() - self._at_start)[:_MOST_KEPT]
             if self._session.enforcement.writable_system:

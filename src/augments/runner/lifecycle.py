@@ -1,4 +1,4 @@
-"""Start or resume a run, and end it: what one process does with it, from its first event to its last.
+"""The lifecycle of a run in one process: start or resume it, and finish it.
 
 `loop` imports openai-agents, so it is imported only when there is a model to talk to.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from augments.agent.definition import SandboxAgent
-from augments.agent.problems import conflicts, idle_rules
+from augments.agent.problems import conflicts, ineffective_rules
 from augments.core.errors import CapabilityError, ConfigError
 from augments.core.events import Item, RunFinished, RunStarted
 from augments.core.tasks import Stopper, on_thread
@@ -42,7 +42,7 @@ async def start(agent: SandboxAgent, task: Task, options: Options) -> RunResult:
     items = as_items(task)
     async with open_run(agent, options, SavedRun(), needs_model=not options.solver) as run:
         await log_start(run, items)
-        return await _converse(run)
+        return await _run_to_end(run)
 
 
 async def log_start(run: Run, items: list[Item], message_id: str | None = None) -> None:
@@ -60,7 +60,7 @@ async def resume(
 ) -> RunResult:
     with stored.lock():
         saved = SavedRun.of(stored.events())
-        resuming.check(stored, saved, message, answers)
+        resuming.check_arguments(stored, saved, message, answers)
         approve = resuming.approver(saved, answers, options.approve)
         options = replace(options, approve=approve, check=options.check or stored_check(saved.start))
         async with open_run(agent, options, saved, stored) as run:
@@ -69,12 +69,12 @@ async def resume(
             resuming.repair(run)
             resuming.mark_resumed(run, message)
             resuming.report_losses(run)
-            return await _converse(run)
+            return await _run_to_end(run)
 
 
 @asynccontextmanager
 async def without_model(agent: SandboxAgent, options: Options) -> AsyncIterator[RunContext]:
-    """A run whose calls the caller makes."""
+    """Open a run that has no model. The caller makes the tool calls."""
     async with (
         open_run(agent, options, SavedRun(), needs_model=False) as run,
         run.log.without_task(agent.name, lambda: run.budget.usage),
@@ -102,7 +102,7 @@ def as_items(task: Task) -> list[Item]:
 async def open_run(
     agent: SandboxAgent, options: Options, saved: SavedRun, stored: RunLog | None = None, *, needs_model: bool = True
 ) -> AsyncIterator[Run]:
-    """Without a `stored` run, create one. An agent that cannot work is refused before that."""
+    """Validate the agent, then open the `stored` run. If `stored` is None, create a new run."""
     _check_agent(agent)
     parent = options.parent
     redactor = parent.run.log.redactor if parent else Redactor(key=mask_key, guess=agent.policy.redact)
@@ -140,7 +140,7 @@ async def open_run(
 def _check_agent(agent: SandboxAgent) -> None:
     if found := [problem for _, problem in conflicts(agent)]:
         raise CapabilityError("; ".join(found))
-    if found := [problem for _, problem in idle_rules(agent)]:
+    if found := [problem for _, problem in ineffective_rules(agent)]:
         raise ConfigError(found[0])
     check_gateable((tool for tool in agent.tools if not isinstance(tool, str | Subagent)), agent)
 
@@ -164,7 +164,7 @@ async def _run_loop(context: RunContext) -> Ending:
     return await run_loop(context)
 
 
-async def _converse(run: Run) -> RunResult:
+async def _run_to_end(run: Run) -> RunResult:
     stopper, ending, pending = Stopper(), CANCELLED, []
     with run.spans.agent() as end, run.log.on_failure(lambda: run.budget.usage):
         async with on_cancel(run.log.stored, stopper.stop), stopper.block(), open_sandbox(run) as context:

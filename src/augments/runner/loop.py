@@ -22,7 +22,7 @@ from augments.runner.odd_replies import PROBLEMS, WARN_AFTER, RepeatCounter, fin
 from augments.runner.result import Ending
 
 _CORRECTIONS = 2
-"""How often the model is asked again after a reply that cannot be used, or an answer of the wrong type."""
+"""How many times the model is asked again after a reply that cannot be used, or an answer of the wrong type."""
 
 
 @dataclass
@@ -95,7 +95,7 @@ async def prepare_request(run: RunContext) -> None:
 
 
 def _unfinished_reply(conversation: Conversation) -> list[Item]:
-    """After a resume: the last reply, if some of its calls have no result or it may be the answer."""
+    """After a resume, return the last reply if some of its calls have no result or it may be the answer."""
     may_be_answer = not (conversation.calls or conversation.queued)
     return conversation.reply if conversation.unanswered or may_be_answer else []
 
@@ -116,7 +116,7 @@ async def _before_turn(run: RunContext, agent: ActiveAgent) -> None:
 
 
 async def _run_before_turn_hooks(run: RunContext, agent: ActiveAgent) -> bool:
-    """Return whether they changed the request."""
+    """Return True if the hooks, or new messages, changed the request."""
     hooks = run.capabilities.hooks
     before = hooks.revision, run.conversation.revision
     await hooks.run_all("before", "turn")
@@ -151,7 +151,7 @@ async def _ask_model(run: RunContext, agent: ActiveAgent) -> list[Item]:
 
 
 async def _send(run: RunContext, agent: ActiveAgent, client: Client) -> tuple[Reply, Usage]:
-    """If the server refuses part of the history, try without it. The history changes only if that works."""
+    """If the server refuses part of the history, retry without that part. Replace the history only on success."""
     try:
         return await agent.ask(client)
     except RequestRefused as refusal:

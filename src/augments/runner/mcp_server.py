@@ -24,9 +24,9 @@ async def serve_mcp(
     info: Any = None,
     ready: Callable[[str, str | None], object] = lambda run_id, url: None,
 ) -> str:
-    """Serve over stdio until the client leaves, or on a loopback port until cancelled. Give the run's id.
+    """Serve over stdio until the client leaves, or on a loopback port until cancelled. Return the run's id.
 
-    `ready` is told that id and the URL once a client can call. With `port=0` any free port is taken.
+    `ready` is called with that id and the URL once the server accepts calls. `port=0` picks a free port.
     `approve` and `info` are as for `Runner`. A call that needs approval fails if there is no `approve`.
     """
     from mcp.server.lowlevel import NotificationOptions
@@ -48,7 +48,7 @@ async def serve_mcp(
 
 
 async def _input_lines() -> AsyncIterator[str]:
-    """The library's own reader cannot be cancelled, so a signal would wait for the client's next line."""
+    """Replaces the MCP library's reader, which cannot be cancelled: a signal would wait for the client's next line."""
     file = open(0, "rb", closefd=False)  # noqa: SIM115  closing it would wait for the thread that reads
     while line := await on_daemon_thread(file.readline):
         yield line.decode(errors="replace")
@@ -101,7 +101,7 @@ async def _over_http(server: Any, port: int, ready: Callable[[str], object]) -> 
     class Web(uvicorn.Server):
         @contextmanager
         def capture_signals(self) -> Iterator[None]:
-            yield  # they are the caller's
+            yield  # the caller handles signals
 
     try:
         listener = socket.create_server(("127.0.0.1", port))

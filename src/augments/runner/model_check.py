@@ -19,13 +19,13 @@ from augments.sandbox.capabilities.authoring.functions import tool
 from augments.sandbox.session.health import Check
 
 _FILLER = "The doors of this building are checked every morning, and nothing here needs an answer. "
-"""Repeated in a result, since providers cache only a long prefix."""
+"""Pads a tool result, since providers cache only a long prefix."""
 
 Outcome = tuple[bool, str]
 
 
 async def check_model(declared: SandboxAgent) -> list[Check]:
-    """Only tools and resume are required: an agent works without the rest."""
+    """Test the agent's model. Only the `tools` and `resume` checks must pass: an agent works without the others."""
     return [check async for check in _Suite(declared).run()]
 
 

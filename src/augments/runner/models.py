@@ -1,4 +1,4 @@
-"""A run's model clients, and what their requests use of its budget."""
+"""A run's model clients, and the tracking of its budget."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -48,7 +48,7 @@ class BudgetTracker:
         return spent
 
     def spent(self) -> str | None:
-        """Which budget is used up, if any."""
+        """Return a message that names the spent budget, or None if no budget is spent."""
         if self.turns - self._start[0] >= self._budget.turns:
             return f"the budget of {counted(self._budget.turns, 'turn')} is spent"
         return self._overspent()
@@ -73,7 +73,7 @@ class BudgetTracker:
 
 
 class Models:
-    """`replies` are those before a resume, which a scripted model skips."""
+    """A run's model clients. `replies` are the replies from before a resume, which a scripted model skips."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class Models:
     async def ask(
         self, client: "Client", request: "Request", emit: "Emit", sent: Callable[[], int], *, live: bool
     ) -> tuple["Reply", Usage]:
-        """Send a request and charge for it. If the server reports no usage, `sent` and the reply's size are used."""
+        """Send a request and charge for it. If the server reports no usage, estimate it from `sent()` and the reply."""
         async with self._spans.request(client, request) as end_span:
             request = dataclasses.replace(request, items=[self._sealer.unseal(item) for item in request.items])
             reply = await client.respond(request, emit, live=live, most_tokens=self._budget.output_left(client.cost))

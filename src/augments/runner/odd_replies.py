@@ -12,7 +12,7 @@ from augments.core.text import encodable, encodable_json
 from augments.runner.conversation import Conversation, calls_to_answer, uses_tools
 
 WARN_AFTER = 3
-"""Turns that repeat the same calls."""
+"""The model is warned after this many turns in a row with the same calls and results."""
 
 _FENCE = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 _CODE = re.compile(r"(```|~~~).*?(\1|\Z)|`[^`\n]*`", re.DOTALL)
@@ -29,7 +29,7 @@ _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*[}\]])', re
 class Problem(NamedTuple):
     what: str
     to_model: str | None
-    """None if trying again is of no use."""
+    """The message for the model, or None if a retry would not help."""
     to_user: str = ""
 
 
@@ -55,7 +55,7 @@ PROBLEMS = {
 
 
 def repair(items: list[Item], used_ids: Container[str], tools: Mapping[str, Any], *, structured: bool) -> None:
-    """Each call gets a unique id. A `structured` answer loses the code fence around its JSON."""
+    """Fix the calls' ids, names and arguments in place. If `structured`, remove a code fence around the answer."""
     ids: set[str] = set()
     items[:] = [item if item["type"] == "function_call" else encodable_json(item) for item in items]
     for call in calls_in(items):
@@ -72,13 +72,13 @@ def repair(items: list[Item], used_ids: Container[str], tools: Mapping[str, Any]
 
 
 def _tool_name(name: str, tools: Container[str]) -> str:
-    """Remove what a chat template has left on the name. A similar name is not a certain one, so it stays."""
+    """Strip chat-template prefixes and suffixes from the name. A name that only resembles a tool's is not changed."""
     bare = name.partition("<|")[0].strip().removeprefix("functions.").removeprefix("default_api.")
     return bare if name not in tools and bare in tools else name
 
 
 def _arguments(text: str, schema: Mapping[str, Any]) -> str:
-    """Text that ends early is never completed."""
+    """Repair a call's JSON arguments. Truncated JSON is never completed."""
     if (parsed := _as_object(text)) is None:
         return encodable(text)
     for name, about in schema.get("properties", {}).items():  # a list or an object that was sent as a string
@@ -97,7 +97,10 @@ def _loads(text: str, strict: bool = False) -> Any:
 
 
 def _as_object(text: str) -> dict[str, Any] | None:
-    """Also if it is in a code fence or a JSON string, is sent twice, or has raw newlines or trailing commas."""
+    """Parse a JSON object, or return None.
+
+    Accepts one that is in a code fence or a JSON string, is sent twice, or has raw newlines or trailing commas.
+    """
     if (parsed := _loads(text)) is None:
         text = (fenced[1] if (fenced := _FENCE.fullmatch(text)) else text).strip()
         half = text[: len(text) // 2]
@@ -127,7 +130,7 @@ def find_problem(items: list[Item], ending: str, tools: Container[str], *, struc
 
 
 def _is_unfinished_job(result: ToolFinished) -> bool:
-    """The shell marks its jobs. Any other tool's job is known by a short result that says so."""
+    """True if the result reports a running job: in the shell's metadata, or in a short text such as "pending"."""
     is_status = result.success and len(result.output) <= _STATUS_LENGTH
     return bool(result.metadata.get("running") or (is_status and _UNFINISHED.search(result.output)))
 
@@ -135,7 +138,7 @@ def _is_unfinished_job(result: ToolFinished) -> bool:
 class RepeatCounter:
     """Counts the turns in a row that made the same calls and got the same results.
 
-    A script repeats a call on purpose, so for one of those only failing calls count.
+    A scripted model repeats calls on purpose, so with `only_failures` only turns with a failed call count.
     """
 
     def __init__(self, *, only_failures: bool) -> None:

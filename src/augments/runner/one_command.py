@@ -34,7 +34,7 @@ async def open_run(
 
 
 async def unlock(handle: "CredentialHandle", redactor: Redactor, mode: str = "agent") -> "CredentialHandle":
-    """Read the secret now, so that a missing one starts no run, and mask it from here on.
+    """Read the secret now, so that a missing secret fails before the run starts, and add it to the redactor.
 
     In any `mode` but `agent`, the sandbox may use the secret only to read.
     """

@@ -1,4 +1,4 @@
-"""How a run ends, and its events as they come."""
+"""A run's result, and the stream of its events."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
@@ -20,10 +20,10 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """How a run ended, unless that was by an error."""
+    """The outcome of a run. A run that fails raises an error instead."""
 
     run_id: str
-    """What `Runner.resume`, `Runner.fork` and the command line know it by."""
+    """The id to pass to `Runner.resume`, `Runner.fork` and the command line."""
     status: Status
     """`completed`; `paused`, for an approval; `stopped`, by a budget, a hook or a reply that was cut off;
     `interrupted`, by `Chat.interrupt`; or `cancelled`, by `Runner.cancel`.
@@ -31,23 +31,23 @@ class RunResult:
     final_output: Any
     """Text, or a value of the agent's `output_type`. None unless the run completed."""
     usage: Usage
-    """Of the whole run, with its subagents and what came before a resume."""
+    """The usage of the whole run, including subagents and the turns before a resume."""
     changes: Changes
-    """What it did to the workspace. Your own files are untouched until `changes.apply()`."""
+    """The run's changes to the workspace. Your own files are untouched until `changes.apply()`."""
     reason: str | None = None
     """Why it stopped or paused."""
     pending: tuple[ApprovalRequest, ...] = ()
-    """The calls that wait for approval, which `Runner.resume` can give."""
+    """The calls that wait for approval. Answer them with `Runner.resume`."""
     history: Sequence[Item] = field(default=(), repr=False)
     """The conversation as the model last saw it, with its reply."""
     check: CheckResult | None = None
-    """What the run's check made of the work. None if it has no check, or paused or was cancelled before it."""
+    """The check's result. None if the run has no check, or was paused or cancelled before the check."""
 
 
 class RunStream:
-    """What `run_streamed` and `resume_streamed` give. Iterate over it, once, for the events, and then read `result`.
+    """Returned by `run_streamed` and `resume_streamed`. Iterate over it once for the events, then read `result`.
 
-    Leaving the loop early cancels the run. Inside `async with` that is waited for, so the sandbox is gone afterwards.
+    Leaving the loop early cancels the run. With `async with`, the exit also waits until the sandbox has closed.
     """
 
     def __init__(self, start: Callable[[Callable[[Event], None]], Coroutine[Any, Any, RunResult]]) -> None:

@@ -37,17 +37,17 @@ def check_resumable(stored: RunLog, saved: SavedRun) -> None:
         raise StateError(f"{stored.file} is cut short, so the run cannot be resumed; `apply` still has its changes")
 
 
-def check(stored: RunLog, saved: SavedRun, message: str | None, answers: Answers | None) -> None:
+def check_arguments(stored: RunLog, saved: SavedRun, message: str | None, answers: Answers | None) -> None:
     if message is not None:
         check_text(message)
     if not isinstance(answers, bool | Approval | Mapping | str | None):
         raise ConfigError(_BAD_ANSWERS)
     if isinstance(answers, str) and not any(asked.tool == ASK_USER for asked in saved.asked.values()):
-        raise ConfigError(f"no question of the run {stored.run_id} waits for a text; {_BAD_ANSWERS}")
+        raise ConfigError(f"no question of the run {stored.run_id} waits for a text answer; {_BAD_ANSWERS}")
     check_resumable(stored, saved)
     has_completed = saved.ending and saved.ending.status == "completed" and not saved.conversation.queued
     if has_completed and not message:
-        raise RunFinishedError(f"the run {stored.run_id} has completed; give a message to go on from there")
+        raise RunFinishedError(f"the run {stored.run_id} has completed; give a message to continue it")
     if answers is not None and not saved.asked:
         raise ConfigError(f"no call of the run {stored.run_id} waits for approval")
     if isinstance(answers, Mapping) and (unknown_ids := [id for id in answers if id not in saved.asked]):
@@ -65,7 +65,7 @@ def repair(run: Run) -> None:
     """Cut off what a crash has left half written."""
     checkpoints = run.checkpoints
     if checkpoints.torn and not checkpoints.size:
-        raise StateError(f"{checkpoints.file} has no whole checkpoint, so there is no workspace to go on from")
+        raise StateError(f"{checkpoints.file} has no complete checkpoint, so the workspace cannot be restored")
     run.log.stored.repair()
     checkpoints.repair(run.saved.checkpoint)
     checkpoints.receipts.forget_newer()
@@ -77,7 +77,7 @@ def report_losses(run: Run) -> None:
     if checkpoints.torn:
         run.log.emit(Notice(text=TORN))
         run.services.tell(_FILES_LOST)
-    # A crash may have kept the checkpoint that dropped them from the log.
+    # A checkpoint may have dropped old outputs just before a crash, without being recorded in the log.
     checkpoints.forget_missing_outputs(share=False)
     if checkpoints.size > size:
         run.log.emit(Checkpoint(turn=run.saved.turns, size=checkpoints.size))
@@ -87,7 +87,7 @@ def report_losses(run: Run) -> None:
 
 
 def mark_resumed(run: Run, message: str | None = None) -> None:
-    """Log the resume. A budget that is spent starts again, but only if the run had ended."""
+    """Log the resume. A spent budget is reset, but only if the run had stopped, completed or been interrupted."""
     conversation, ending = run.conversation, run.saved.ending
     fresh = bool(ending and ending.status in ("stopped", "completed", "interrupted") and run.budget.renew_if_spent())
     run.log.emit(RunResumed(run_id=run.log.run_id, message=message and encodable(message), fresh_budget=fresh))
@@ -96,7 +96,7 @@ def mark_resumed(run: Run, message: str | None = None) -> None:
     ends_with_model = conversation.problem is not None or (conversation.reply and not conversation.calls)
     if ending and (ending.status == "stopped" or refused) and ends_with_model and not conversation.queued:
         run.services.tell(f"The run had stopped ({ending.reason}). Go on.")
-        run.services.deliver_messages()  # so that the loop does not take the same reply for the answer
+        run.services.deliver_messages()  # so that the loop does not treat the same reply as the answer
 
 
 def _fail_unrepeatable_calls(run: Run) -> None:

@@ -41,7 +41,7 @@ class Runner:
 
     - `task` is text, or a list of items in the input format of OpenAI's Responses API.
     - `info` reaches tools and hooks, but never the model.
-    - `approve` takes an `ApprovalRequest`, is sync or async, and gives True, False or a reason to refuse.
+    - `approve` takes an `ApprovalRequest`, is sync or async, and returns True, False or a reason to refuse.
       Without it, a call that needs approval pauses the run.
     - `check` judges the work in the sandbox: a command, a function or a `Check`. The result has its verdict.
     - A `session` is used in place of the agent's sandbox and workspace, and stays open.
@@ -62,7 +62,7 @@ class Runner:
     ) -> RunResult:
         """Let the agent work on the task until it answers, waits for an approval, or has spent its budget.
 
-        With a check, it starts afresh up to `attempts` times, and the best run is the result.
+        With a check, make up to `attempts` independent runs, and return the best.
         """
         if session and attempts > 1:
             raise ConfigError("each attempt needs a new sandbox, so several cannot share a session")
@@ -110,12 +110,12 @@ class Runner:
         info: Any = None,
         check: CheckLike | None = None,
     ) -> RunResult:
-        """Go on with a stored run, under the same id. `run_id` may be a prefix, or `last`.
+        """Continue a stored run, under the same id. `run_id` may be a prefix, or `last`.
 
-        `message` is told to the model, and a completed run needs one. `agent` is needed only if it holds Python
+        `message` is sent to the model, and a completed run needs one. `agent` is needed only if it holds Python
         objects. `sandbox` moves the run to another backend. The run keeps its check, unless that is a function.
 
-        `approve` is a callback, or it answers the calls that wait: True or False for all, or a mapping by their ids.
+        `approve` is a callback, or the answer to the pending calls: True or False for all, or a mapping by call id.
         Text answers a question from `ask_user`.
         """
         return await _resume(run_id, message, agent, sandbox, approve, info, check, None)
@@ -145,7 +145,7 @@ class Runner:
     ) -> Chat:
         """A conversation that keeps its sandbox between messages. Use it with `async with`.
 
-        `resume` is the id of a stored run to go on with. `on_event` gets every event, and its errors are only logged.
+        `resume` is the id of a stored run to continue. `on_event` gets every event, and its errors are only logged.
         """
         log = None if resume is None else RunLog.find(resume)
         if not (agent := agent or (agent_record.load(log.folder) if log else None)):
@@ -159,15 +159,15 @@ class Runner:
 
     @staticmethod
     async def cancel(run_id: str) -> None:
-        """End a run that is working or paused, in whatever process, and wait until its sandbox has closed.
+        """End a run that is working or paused, in any process, and wait until its sandbox has closed.
 
-        Its changes are kept, and it can be resumed. One that has ended raises `RunFinishedError`.
+        Its changes are kept, and it can be resumed. Raises `RunFinishedError` if the run has already ended.
         """
         await stopping.cancel(RunLog.find(run_id))
 
     @staticmethod
     async def fork(run_id: str, *, turn: int | None = None) -> str:
-        """Make a new run with the files and the conversation of the end of a turn, by default the last. Give its id."""
+        """Copy a run's files and conversation at the end of a turn (by default the last). Return the new run's id."""
         return (await to_thread(fork, RunLog.find(run_id), turn)).run_id
 
     @staticmethod
@@ -189,9 +189,9 @@ class Runner:
         info: Any = None,
         approve: Approver | None = None,
     ) -> Batch:
-        """Run each task in a sandbox of its own. One that fails does not stop the rest.
+        """Run each task in a sandbox of its own. A failed task does not stop the others.
 
-        In place of the agent, a function can give the agent and the task for each item. An `EvalTask` brings its own
+        `agent` may be a function that returns the agent and the task for each item. An `EvalTask` has its own
         workspace, setup and check.
         """
 
@@ -210,7 +210,7 @@ class Runner:
     async def bind(
         agent: SandboxAgent, *, info: Any = None, approve: Approver | None = None, session: SandboxSession | None = None
     ) -> AsyncIterator[BoundAgent]:
-        """The agent bound and initialized, with no model. Its calls are logged as a run."""
+        """Open the sandbox and initialize the capabilities, with no model. Tool calls are logged as a run."""
         async with lifecycle.without_model(agent, Options(info=info, approve=approve, session=session)) as run:
             yield BoundAgent(run)
 

@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     from augments.models.wires.base import Request
 
 MAX_STREAMED = 4 * 1024 * 1024
-"""Bytes of one command's output."""
+"""The most bytes of one command's output that are streamed."""
 
 
 class Services(RunServices):
-    """Besides passing calls on, it holds the notices for the next turn and the size limits of the current one."""
+    """Implements `RunServices`. It also holds the notices for the next turn and the current turn's size limits."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Services(RunServices):
         """Returns the model whose turn it is, and the request that it would get now."""
 
     def set_window(self, window: int | None) -> None:
-        """A result must leave room for the rest of the request, even at one token for each character."""
+        """Set the context window. Tool results are cut to fit half of it, even at one token per character."""
         self.window = window
         self.max_result = min(RunServices.max_result, window // 2) if window else RunServices.max_result
 
@@ -73,7 +73,7 @@ class Services(RunServices):
         return [*map(self.redact, self._notices)]
 
     def restore_notices(self, notices: Sequence[str]) -> None:
-        """Those that an earlier sandbox of the run had no turn to deliver."""
+        """Queue again the saved notices that were not delivered before the run's previous sandbox closed."""
         waiting = self.save_notices()
         self._notices[:0] = [notice for notice in notices if notice not in waiting]
 

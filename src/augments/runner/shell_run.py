@@ -24,7 +24,7 @@ from augments.runner.storage.log import RunLog
 from augments.runner.storage.saved_run import SavedRun
 
 INTERVAL = 2.0
-"""The least seconds between checkpoints."""
+"""The minimum time between checkpoints, in seconds."""
 Warn = Callable[[str], Awaitable[None]]
 
 
@@ -36,9 +36,9 @@ async def open_shell(
     approve: Approver,
     warn: Warn,
 ) -> AsyncIterator[Checkpointer]:
-    """The caller runs the command. The whole workspace is stored now and then, and on exit.
+    """The caller runs the command. The whole workspace is stored periodically, and on exit.
 
-    It starts with the files of `earlier`, whose run is only read. `approve` answers for hosts that are not listed.
+    The workspace starts with the files of `earlier`, whose run is not changed. `approve` decides on unlisted hosts.
     """
     redactor = Redactor(key=mask_key, guess=agent.policy.redact)
     handles = [handle for handle in agent.credentials if handle.subject == SANDBOX]
@@ -59,7 +59,7 @@ async def open_shell(
 
 
 async def _no_state() -> None:
-    """A shell has no capabilities, but with this its checkpoints hold the whole workspace, for `--run` to open."""
+    """A shell has no state. Passing this as `save_state` makes checkpoints store the whole workspace, for `--run`."""
 
 
 async def _inherit(log: EventLog, earlier: Checkpoints, warn: Warn) -> Checkpoints:
@@ -75,7 +75,7 @@ async def _inherit(log: EventLog, earlier: Checkpoints, warn: Warn) -> Checkpoin
 
 
 async def _keep_saving(checkpointer: Checkpointer, warn: Warn) -> None:
-    """Spend at most a tenth of the time on it. A failure, such as a full disk, is told once and ends nothing."""
+    """Save checkpoints periodically, using at most 10% of the time. On failure (a full disk), warn once and retry."""
     took, is_failing = 0.0, False
     with suppress(SandboxLostError):  # the command's own call reports that
         while True:

@@ -1,6 +1,6 @@
 """Stop a run from outside, also from another process.
 
-A file in the run's folder is the request. The process that holds the run's lock looks for it.
+To request a stop, create a file in the run's folder. The process that holds the run's lock polls for that file.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ _REQUEST, _POLL, _TIMEOUT = "cancel", 0.1, 60
 
 
 def closing_results(saved: SavedRun, ending: Ending, printed: Mapping[str, str] = {}) -> Iterator[ToolFinished]:
-    """A result for each call that has none, so that no resume runs it. `printed` has the end of their output."""
+    """Yield a failure for each unanswered call, so that a resume does not run it. `printed` has each output's tail."""
     for call in saved.conversation.unanswered:
         id = call_id(call)
         who = "a time limit" if ending.status == "stopped" else "the user"

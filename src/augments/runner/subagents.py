@@ -42,7 +42,7 @@ class _Task(Spec):
 
 
 class SubagentTool(Delegating):
-    """Calling it only reads. Each of the subagent's own calls is judged by itself."""
+    """Runs a subagent. Its effect is `read`, because the gate checks each of the subagent's own calls separately."""
 
     parameters = _Task
     effect = Effect.READ
@@ -65,7 +65,7 @@ class SubagentTool(Delegating):
         return (f"agent:{self.name}",)
 
     def _read(self, path: Path) -> SandboxAgent:
-        """Trust in the caller covers its subagents, but not one that a model could have rewritten."""
+        """Load a subagent's file. It shares the parent's trust, unless a model could have edited it through a mount."""
         top = [self._parent, *self._parent.ancestors][-1]
         mounts = [entry for entry in top.session.manifest.entries.values() if isinstance(entry, Mount)]
         file = AgentFile(path, SandboxAgent)
@@ -74,7 +74,7 @@ class SubagentTool(Delegating):
         return file.agent
 
     def _agent(self) -> SandboxAgent:
-        """Its sandbox, network and workspace are the caller's. It can only ask for them to be read-only."""
+        """Build the subagent. It gets the parent's sandbox, network and workspace, and can only make them read-only."""
         given, run = self._spec.agent, self._parent
         own: SandboxAgent = self._read(given) if isinstance(given, Path) else given
         parent = run.agent
@@ -118,7 +118,7 @@ class SubagentTool(Delegating):
         log = RunLog.find(saved.subagents[call.id])
         if (ending := SavedRun.of(log.events()).ending) and ending.status == "completed":
             return await self._answer(log.run_id, ending.final_output, log.changes())
-        if saved.start and saved.start.parent:  # the run that this one was forked from may resume it too
+        if saved.start and saved.start.parent:  # the original run may also resume this subagent, so copy it
             log = await to_thread(fork, log, None)
         return await self._run_subagent(call, self._resume, log)
 
@@ -155,7 +155,7 @@ class SubagentTool(Delegating):
         return CapabilityResult(True, text, metadata={"run_id": run_id})
 
     async def _failure(self, run_id: str, why: str) -> CapabilityResult:
-        """What a fork had changed by then is still handed over."""
+        """Return a failed result. For a forked workspace, it still includes the changes made so far."""
         answer = await self._answer(run_id, why, RunLog.find(run_id).changes())
         return replace(answer, success=False, data=None, error=answer.data)
 
@@ -166,7 +166,7 @@ class SubagentTool(Delegating):
         whole = await to_thread(changes.diff)
         await session.place({path: File(content=whole.encode(errors="surrogateescape"))})
         shown = clip(await to_thread(changes.diff, for_reading=True), self._parent.services.max_result // 2)
-        # In a subfolder, git would pass over the rest of the patch without a word.
+        # In a subfolder, git would silently skip the parts of the patch that are outside it.
         from_top = ["-C", session.root] if session.cwd != session.root else []
         take = shlex.join(["git", *from_top, "apply", session.locate(path)])
         return f"Its changes are not in your workspace yet. `{take}` takes them all:\n{shown}"

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from augments.agent.definition import SandboxAgent
 from augments.agent.trust import asks
 from augments.core import journal
-from augments.core.documents import dotted, explain, read_text
+from augments.core.documents import described, read_text
 from augments.core.errors import FileFormatError
 from augments.core.locks import locked
 from augments.core.state_dir import check_format, state_folder
@@ -27,9 +27,9 @@ MAX_BYTES = 100_000_000
 
 
 class TaskFile:
-    """Each line is a JSON text, or an object with `task`. The default id is the line's number.
+    """Each line is a JSON string, or an object with `task`. The default id is the line's number.
 
-    Every line is checked at once. Only the text is kept, so that a large file takes little memory.
+    All lines are validated when the file is opened. Only the text is kept, so that a large file takes little memory.
     """
 
     def __init__(self, path: Path, trust: bool) -> None:
@@ -64,10 +64,6 @@ class TaskFile:
                 raise FileFormatError(f"task {number}: {described(error)[0]}") from None
 
 
-def described(error: ValidationError) -> list[str]:
-    return [": ".join(filter(None, [dotted(problem["loc"]), explain(problem)])) for problem in error.errors()]
-
-
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key is given twice")
@@ -77,7 +73,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _parse(line: str, number: int, folder: Path, trust: bool) -> EvalTask:
     given = json.loads(line, object_pairs_hook=_once_each)
     if not isinstance(given, str | dict):
-        raise ValueError('a line is a text in quotes, or an object such as {"task": "..."}')
+        raise ValueError('a line must be a quoted string, or an object such as {"task": "..."}')
     fields = given if isinstance(given, dict) else {"task": given}
     fields = {key: value for key, value in fields.items() if value is not None}  # a table's export has empty cells
     task = EvalTask.model_validate({"id": number, **fields}, context={"folder": folder})
@@ -93,7 +89,7 @@ def digest(*parts: Any) -> str:
 
 
 class CompletedTasks:
-    """A task is done if it completed with the same text, workspace path and agent. Where it ran does not count."""
+    """A task is done if it completed with the same text, workspace path and agent. The sandbox may differ."""
 
     def __init__(self, agent: SandboxAgent, tasks: Path) -> None:
         declared = agent.model_dump(mode="json", exclude={"sandbox", "budget"}, exclude_defaults=True)
@@ -111,7 +107,7 @@ class CompletedTasks:
 
     def _load(self) -> None:
         for line in self._file.read_bytes().splitlines() if self._file.exists() else ():
-            with suppress(ValueError):  # a crash tore it, so that task runs again
+            with suppress(ValueError):  # a crash left the line incomplete, so that task runs again
                 entry = json.loads(line)
                 check_format(entry["format"], FORMAT, self._file)
                 self._done[entry["key"]] = entry["result"]
@@ -124,8 +120,8 @@ class CompletedTasks:
         return self._done.get(self._key(task))
 
     def add(self, task: EvalTask, result: dict[str, Any]) -> None:
-        """The answer is kept as the run's log has it, with secrets masked."""
+        """Record a task as done. The answer is taken from the run's log, so its secrets are masked."""
         *_, ending = RunLog.find(result["run_id"]).events()
         result = result | {"final_output": getattr(ending, "final_output", None)}
         line = json.dumps({"format": FORMAT, "key": self._key(task), "result": result})
-        journal.append(self._file, f"\n{line}".encode(), durable=True)  # on a line of its own, even after a torn one
+        journal.append(self._file, f"\n{line}".encode(), durable=True)  # the last line may be incomplete

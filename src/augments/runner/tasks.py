@@ -39,11 +39,11 @@ class EvalTask(Spec):
     check: Annotated[Check | None, Safe()] = None
     """What judges the work."""
     solution: Annotated[Script | None, Safe()] = None
-    """What the oracle does in place of an agent: a command, files, or both."""
+    """The reference solution, which the oracle runs instead of an agent: a command, files, or both."""
     timeout: Annotated[Seconds | None, Safe()] = None
     """Seconds for which the agent may work. Then what it has done is checked."""
     metadata: Annotated[dict[str, JsonValue], Safe()] = {}
-    """Anything of yours. It reaches the check's function, the results and the exports, but never the agent."""
+    """Your own data. It is passed to the check's function, the results and the exports, but never the agent."""
 
     @model_validator(mode="after")
     def _has_a_real_solution(self) -> Self:

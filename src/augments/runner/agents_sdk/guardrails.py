@@ -1,4 +1,4 @@
-"""Run an agent's input and output guardrails. One that trips raises openai-agents' own exception."""
+"""Run an agent's input and output guardrails. A triggered guardrail raises openai-agents' own exception."""
 
 from collections.abc import Awaitable, Sequence
 from typing import Any

@@ -22,7 +22,7 @@ Context = agents.RunContextWrapper[Any]
 
 
 class Transfer(Tool[dict[str, Any]]):
-    """A handoff as a tool. Taking it only reads: the gate checks each of the target's calls later."""
+    """A handoff as a tool. Its effect is `read`, because the gate checks each of the target's calls later."""
 
     effect = Effect.READ
     target: Agent | None = None
@@ -73,7 +73,7 @@ async def find(source: Agent, call: Item, name: str, context: Context) -> tuple[
 
 
 def _bound_agents(invoke: Any) -> Iterator[Agent]:
-    """The target that `agents.handoff()` has bound. Calling `invoke` would run the user's `on_handoff` again."""
+    """Find the target in `agents.handoff()`'s closure. Calling `invoke` would run the user's `on_handoff` again."""
     for function in filter(inspect.isfunction, invoke.args if isinstance(invoke, partial) else ()):
         yield from (v for v in inspect.getclosurevars(function).nonlocals.values() if isinstance(v, agents.Agent))
 

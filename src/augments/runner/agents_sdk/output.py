@@ -46,7 +46,7 @@ def output_schema(output_type: Any) -> agents.AgentOutputSchemaBase | None:
 
 class _FromType(agents.AgentOutputSchema):
     def validate_json(self, json_str: str) -> Any:
-        """openai-agents leaves the cause out of its error, and the model needs it."""
+        """Validate the answer, and put the cause in the error. openai-agents omits it, but the model needs it."""
         try:
             return super().validate_json(json_str)
         except agents.ModelBehaviorError:

@@ -7,7 +7,7 @@ from augments.core.events import Item, Usage
 
 
 def as_input(item: Item) -> Item:
-    """Servers send a `status` that they do not accept back: null, or on a shell's output."""
+    """Remove a `status` that servers send but reject as input: a null status, or any status on a shell's output."""
     is_rejected = item.get("status") is None or item.get("type") == "shell_call_output"
     return {key: value for key, value in item.items() if key != "status" or not is_rejected}
 

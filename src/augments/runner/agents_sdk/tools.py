@@ -12,12 +12,12 @@ from augments.core.tasks import active_timeout, maybe_await
 from augments.core.tools import CapabilityResult, Effect, FatalError, Tool, ToolCall
 from augments.runner.agents_sdk.output import check_arguments
 
-_LATE = "the tool's timeout has passed"
+_TIMED_OUT = "the tool's timeout has passed"
 _PARTS = (agents.ToolOutputText, agents.ToolOutputImage, agents.ToolOutputFileContent)
 
 
 class GatedFunction(Tool[dict[str, Any]]):
-    """It keeps the tool's own approval rule, guardrails, timeout and error formatters."""
+    """Wraps an openai-agents function tool, keeping its approval rule, guardrails, timeout and error formatters."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class GatedFunction(Tool[dict[str, Any]]):
         context = self._tool_context(call, [])
         for guardrail in self._tool.tool_input_guardrails or ():
             verdict = await guardrail.run(agents.ToolInputGuardrailData(context=context, agent=self._agent))
-            _obey(verdict, agents.ToolInputGuardrailTripwireTriggered(guardrail, verdict))
+            _apply_verdict(verdict, agents.ToolInputGuardrailTripwireTriggered(guardrail, verdict))
         rule = self._tool.needs_approval
         needed = await maybe_await(rule(self._context, dict(arguments), call.id)) if callable(rule) else rule
         return f"{self.name} asks for approval" if needed else None
@@ -55,17 +55,17 @@ class GatedFunction(Tool[dict[str, Any]]):
         errors: list[Exception] = []
         context = self._tool_context(call, errors)
         try:
-            async with active_timeout(self._tool.timeout_seconds, _LATE):
+            async with active_timeout(self._tool.timeout_seconds, _TIMED_OUT):
                 output = await self._tool.on_invoke_tool(context, context.tool_arguments)
         except TimeoutError as error:
-            if str(error) != _LATE:  # the tool raised it
+            if str(error) != _TIMED_OUT:  # the tool raised it
                 raise
-            late = agents.ToolTimeoutError(self.name, self._tool.timeout_seconds or 0)
+            timeout = agents.ToolTimeoutError(self.name, self._tool.timeout_seconds or 0)
             if self._tool.timeout_behavior == "raise_exception":
-                raise FatalError(late) from None
+                raise FatalError(timeout) from None
             if self._tool.timeout_error_function is None:
-                raise ToolError(str(late)) from None
-            raise ToolError(await maybe_await(self._tool.timeout_error_function(context, late))) from None
+                raise ToolError(str(timeout)) from None
+            raise ToolError(await maybe_await(self._tool.timeout_error_function(context, timeout))) from None
         if errors and isinstance(errors[0], SandboxLostError):
             raise errors[0]
         for guardrail in self._tool.tool_output_guardrails or ():
@@ -73,7 +73,7 @@ class GatedFunction(Tool[dict[str, Any]]):
             verdict = await guardrail.run(
                 agents.ToolOutputGuardrailData(context=context, agent=self._agent, output=seen)
             )
-            _obey(verdict, agents.ToolOutputGuardrailTripwireTriggered(guardrail, verdict))
+            _apply_verdict(verdict, agents.ToolOutputGuardrailTripwireTriggered(guardrail, verdict))
         if errors:
             raise errors[0]
         return _result(output)
@@ -97,7 +97,7 @@ class GatedFunction(Tool[dict[str, Any]]):
         )
 
 
-def _obey(verdict: agents.ToolGuardrailFunctionOutput, tripwire: Exception) -> None:
+def _apply_verdict(verdict: agents.ToolGuardrailFunctionOutput, tripwire: Exception) -> None:
     behavior = verdict.behavior
     if behavior["type"] == "raise_exception":
         raise FatalError(tripwire)
@@ -115,7 +115,7 @@ def _result(output: Any) -> Any:
 
 
 def describe(tool: Tool[Any]) -> agents.FunctionTool:
-    """A tool as a request lists it. The gate runs the tool, so this object cannot."""
+    """Describe a tool for a model request. The result cannot be invoked, because only the gate runs tools."""
 
     async def refuse(context: Any, arguments: str) -> None:
         raise ToolError(f"{tool.name} runs only through the gate")

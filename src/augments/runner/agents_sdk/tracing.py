@@ -1,4 +1,4 @@
-"""Make the spans that openai-agents' own Runner makes: a task holds agents, an agent turns, and a turn calls."""
+"""Create the same spans as openai-agents' Runner, nested in this order: task, agent, turn, tool call."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -80,5 +80,5 @@ def call_span(name: str, arguments: str) -> Iterator[Callable[[CapabilityResult]
 
 
 def _may_hold_data() -> bool:
-    """An environment variable of openai-agents decides."""
+    """True if spans may include sensitive data. openai-agents reads this from an environment variable."""
     return agents.RunConfig().trace_include_sensitive_data

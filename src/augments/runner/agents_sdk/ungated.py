@@ -1,4 +1,4 @@
-"""Tools that only openai-agents' Runner can execute, such as `ComputerTool`. It is given one call at a time."""
+"""Tools that only openai-agents' Runner can execute, such as `ComputerTool`. That Runner gets one call at a time."""
 
 import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -15,7 +15,7 @@ from augments.runner.conversation import call_id
 
 
 async def ready(tool: agents.Tool, context: agents.RunContextWrapper[Any]) -> agents.Tool:
-    """A computer is made once for the `context`, and the loop disposes of it."""
+    """Create a `ComputerTool`'s computer, once for each `context`. The loop disposes of it."""
     if not isinstance(tool, agents.ComputerTool):
         return tool
     return dataclasses.replace(tool, computer=await agents.resolve_computer(tool=tool, run_context=context))

@@ -1,4 +1,4 @@
-"""Keep a script's files from the agent, and put them in the sandbox when their time comes."""
+"""Hide a script's files from the agent, and copy them into the sandbox just before the script runs."""
 
 import os
 import posixpath
@@ -16,13 +16,13 @@ from augments.sandbox.workspace.paths import within
 
 MAX_BYTES = 1 << 30
 _BATCH = 200
-"""Files for one write, which holds a descriptor for each folder on the way to each."""
+"""The most files in one write. A write keeps a descriptor open for every parent folder of every file."""
 
 
 def files_under(source: Path, strict: bool = True) -> Iterator[tuple[str, Path]]:
     """Each file with its path below `source`, in order. A link counts as its target, which must be inside.
 
-    Another link is an error, or without `strict` is passed over.
+    Any other link raises `WorkspaceError`, or is skipped if `strict` is False.
     """
     top = source.resolve()
 
@@ -52,7 +52,7 @@ def _read(script: Script) -> dict[str, tuple[bytes, bool]]:
 
 
 async def deliver(session: SandboxSession, script: Script) -> None:
-    """Whatever the agent has left at these paths is removed first, so that it cannot redirect or add to them."""
+    """Copy in the script's files. Their paths are cleared first, so that the agent cannot redirect or add to them."""
     if not script.files:
         return
     files = await to_thread(_read, script)
@@ -96,13 +96,13 @@ def _overlap(one: str, other: str) -> bool:
 
 
 async def _seen_inside(session: SandboxSession, source: Path) -> str | None:
-    """A host folder that is lent to the sandbox, as by `read_paths`, has the same path inside."""
+    """Detect a host folder that the sandbox can read at the same path, for example through `read_paths`."""
     first = await _first_file(source)
     return "commands can see that folder" if first and await _has_copy(session, str(first), first) else None
 
 
 async def _built_in(session: SandboxSession, source: Path, context: Path) -> str | None:
-    """This finds what `COPY . .` has put in the workspace. A copy at another place of the image is not found."""
+    """Detect files that `COPY . .` has put in the workspace. Copies elsewhere in the image are not detected."""
     folder = os.path.realpath(context.parent if context.is_file() else context)
     if (first := await _first_file(source)) and (path := within(str(first), folder)):
         return "the build copies it into the image" if await _has_copy(session, path, first) else None

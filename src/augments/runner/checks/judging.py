@@ -1,4 +1,4 @@
-"""Run a check, and tell a failure of the agent's work from a check that is broken."""
+"""Run a check, and distinguish failed work from a broken check."""
 
 import json
 import math
@@ -31,7 +31,7 @@ class _Broken(Exception):
 
 
 async def judge(check: Check, context: CheckContext) -> CheckResult:
-    """A lost sandbox is raised. Anything else that stops the check is a result, with the outcome `error`."""
+    """Run the check. A lost sandbox raises an error. Any other problem returns a result with the outcome `error`."""
     try:
         await deliver(context.session, check)
         return await (_call(check, context) if check.function else _run(check, context))
@@ -42,7 +42,7 @@ async def judge(check: Check, context: CheckContext) -> CheckResult:
 
 
 async def run_script(session: SandboxSession, script: Script, variables: dict[str, str]) -> ExecResult:
-    """Both streams come as `stdout`."""
+    """Run the script's command. The result's `stdout` includes its stderr."""
     timeout = script.timeout or session.limits.timeout
     options: dict[str, Any] = {"env": script.environment | variables, "timeout": timeout, "max_output": 4 * MAX_OUTPUT}
     async with session.start(script.command or "", merge_stderr=True, stdin=False, **options) as process:
@@ -83,7 +83,7 @@ async def _run(check: Check, context: CheckContext) -> CheckResult:
 
 
 def _missing_program(output: str, context: CheckContext) -> str | None:
-    """None if a script that the agent wrote called it, since that is the agent's mistake."""
+    """Return the missing program's name. None if the agent's own script called it, as that is the agent's mistake."""
     found = _NO_PROGRAM.search(output)
     written = {posixpath.basename(change.path) for change in context.changes}
     return found[2] if found and posixpath.basename(found[1]) not in written else None

@@ -1,4 +1,4 @@
-"""What a check declares, and what it gives."""
+"""The settings of a check, and the context that its function gets."""
 
 import os
 import posixpath
@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from augments.core.documents import described
 from augments.core.errors import ConfigError
 from augments.core.spec import HostPath, Safe, Spec
 from augments.sandbox.session.session import SandboxSession
@@ -33,11 +34,11 @@ Place = Annotated[Text, AfterValidator(_place)]
 
 
 class Script(Spec):
-    """A shell command, with files that arrive just before it. Text is short for the command alone."""
+    """A shell command, with files that are copied in just before it runs. A plain string means just the command."""
 
     command: Annotated[Annotated[Text, Field(pattern=r"\S")] | None, Safe()] = None
     files: Annotated[dict[Place, Annotated[HostPath, AfterValidator(_exists)]], Safe()] = {}
-    """For each path in the sandbox, a file or folder of the host that replaces what is there. `.` is added to."""
+    """Maps a sandbox path to the host file or folder that replaces it. For `.`, the workspace's other files stay."""
     environment: Annotated[dict[Text, Text], Safe()] = {}
     """More variables for the command."""
     timeout: Annotated[Seconds | None, Safe()] = None
@@ -60,11 +61,11 @@ class CheckContext:
     changes: Changes
     """What the agent did to the workspace."""
     metadata: Mapping[str, Any]
-    """The task's."""
+    """The task's metadata."""
 
 
 class Check(Script):
-    """Judges a run's work in its sandbox, with a `command` or a `function`. Either alone is short for a `Check`.
+    """Judges a run's work in its sandbox, with a `command` or a `function`. A plain string or function also works.
 
     A command passes with exit code 0. If it writes a number to the file `$AUGMENTS_REWARD`, that decides instead, and
     1 or more passes. The file `$AUGMENTS_ANSWER` has the agent's answer.
@@ -73,7 +74,7 @@ class Check(Script):
     function: Callable[[CheckContext], Any] | None = None
     """Sync or async. It returns True, False or a reward. A failed `assert` is a failure too."""
     retries: Annotated[int, Safe(), Field(ge=0)] = 0
-    """How often a failure is sent back to the agent."""
+    """How many times a failure is sent back to the agent."""
     keep_jobs: Annotated[bool, Safe()] = False
     """Leave the agent's processes running, to check a server that it started. They can then read the check's files."""
     reward_folder: Annotated[Place | None, Safe()] = None
@@ -94,5 +95,7 @@ CheckLike = Check | str | Callable[[CheckContext], Any]
 def as_check(given: CheckLike | None) -> Check | None:
     try:
         return None if given is None else Check.model_validate(given)
-    except ValueError:
+    except ValidationError as error:
+        if isinstance(given, Mapping):
+            raise ConfigError(f"check: {'; '.join(described(error))}") from None
         raise ConfigError(f"a check is a command that is not blank, a function or a Check; not {given!r:.60}") from None

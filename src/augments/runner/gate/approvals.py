@@ -22,7 +22,7 @@ async def ask_approver(approve: Approver | None, request: ApprovalRequest) -> An
 
 
 class Approvals:
-    """`agents` are the run's own, and then those of the runs above it."""
+    """`agents` lists this run's agent, followed by the agents of its ancestor runs."""
 
     def __init__(self, agents: Sequence[SandboxAgent], log: EventLog, approve: Approver | None) -> None:
         self._agents, self._log, self._approve = agents, log, approve
@@ -41,7 +41,7 @@ class Approvals:
         by_policy = f"policy.ask has {rules[0][1]}" if rules else None
         by_hooks = [verdict.reason or "a hook asks for it" for verdict in verdicts if verdict.action == "ask"]
         reason = "; ".join(filter(None, [screened, by_policy, *by_hooks]))
-        # A subagent's hook cannot waive what an agent above it asks.
+        # A subagent's hook cannot skip an approval that an ancestor agent requires.
         waivable = not by_hooks and all(depth == 0 for depth, _ in rules)
         if reason and waivable and any(verdict.action == "approve" for verdict in verdicts):
             self._log.emit(ApprovalDecided(call_id=call.id, approved=True, reason=f"by a hook, though {reason}"))

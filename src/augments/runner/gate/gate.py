@@ -1,4 +1,4 @@
-"""The only way to a tool: order, validate, authorize, approve, run, checkpoint, redact, cut to size, log."""
+"""The steps of every call: order, validate, authorize, approve, run, checkpoint, redact, cut to size, log."""
 
 import asyncio
 import copy
@@ -43,7 +43,7 @@ from augments.sandbox.session.session import SandboxSession
 Around = Callable[[Item, Callable[[], Awaitable[CapabilityResult]]], Awaitable[CapabilityResult]]
 
 _ENCLOSING: ContextVar[tuple[asyncio.Lock, asyncio.Event]] = ContextVar("enclosing")
-"""Inside a call: the lock that it took, and the event that is set when it lets the next call start."""
+"""Set during a call: the lock that the call took, and the event that signals that the next call may start."""
 
 
 class Pending(CapabilityResult):
@@ -59,19 +59,19 @@ class Gate:
     permissions: Permissions
     approvals: Approvals
     checkpointer: Checkpointer
-    order: asyncio.Lock
+    workspace_lock: asyncio.Lock
     """Every run that works in the same workspace has the same lock."""
     after_call: Callable[[ToolCall], Awaitable[None]]
     spans: Spans
     job_left_running: bool = False
-    """If so, files can change at any time."""
+    """True once a call has left a background job running. Files can then change at any time."""
     writes: int = 0
     """How many calls have run that may have written something."""
 
     async def run(
         self, tools: Toolset, calls: Sequence[Item], around: Around = lambda call, run: run()
     ) -> list[CapabilityResult]:
-        """Run the calls of one reply. A refusal or a tool's error is a result; only what ends the run is raised.
+        """Run the calls of one reply. Refusals and tool errors are results. Only fatal errors are raised.
 
         They start in order. A write or a command ends before the next call starts, and other calls may overlap.
         A subagent in the same workspace may write, so only other subagents overlap with it.
@@ -110,9 +110,10 @@ class Gate:
         name = call["name"]
         async with AsyncExitStack() as slot:
             lock, released = _ENCLOSING.get((None, next_may_start))
-            if lock is not self.order or released.is_set():  # a tool or hook that makes a call has the lock already
-                await slot.enter_async_context(self.order)
-                _ENCLOSING.set((self.order, next_may_start))
+            # A tool or hook that makes a call has the lock already.
+            if lock is not self.workspace_lock or released.is_set():
+                await slot.enter_async_context(self.workspace_lock)
+                _ENCLOSING.set((self.workspace_lock, next_may_start))
 
             async def release() -> None:
                 await slot.aclose()
@@ -148,7 +149,7 @@ class Gate:
             if not must_wait:  # otherwise it may pass once the earlier call has run
                 raise
             request = None
-        # A call that must wait is asked about too, so that the user can answer all of a reply's calls at once.
+        # Ask for approval even if the call must wait, so that the user can answer all of a reply's calls at once.
         if request and (answer := await self.approvals.ask(request)) is not True:
             if isinstance(tool, QuestionTool):
                 return CapabilityResult(True, f"The user answered: {answer}" if answer else "The user gave no answer.")
@@ -164,11 +165,11 @@ class Gate:
             self.writes += 1
         with self._running(call, intent.subject, lease):
             if tool.effect != Effect.READ and self.checkpointer.resumable:
-                await _or_end_run(self.log.sync())  # so that a resume never runs it again, even after a power cut
+                await _fatal_on_error(self.log.sync())  # so that a resume never runs it again, even after a power cut
             result = await _run(tool, arguments, call)
         self.job_left_running |= result.metadata.get("running") is True
-        if self.checkpointer.resumable:  # before the result is logged, so that no result is ever without its files
-            await _or_end_run(self.checkpointer.save(files=call.effect != Effect.READ))
+        if self.checkpointer.resumable:  # before the result is logged, so that a logged result has its files
+            await _fatal_on_error(self.checkpointer.save(files=call.effect != Effect.READ))
         await self.after_call(call)
         return await self.hooks.after_tool(call, result)
 
@@ -227,7 +228,7 @@ class Gate:
         return result if cut == text else dataclasses.replace(result, data=cut)
 
 
-async def _or_end_run(storing: Awaitable[None]) -> None:
+async def _fatal_on_error(storing: Awaitable[None]) -> None:
     try:
         await storing
     except Exception as error:

@@ -19,16 +19,16 @@ class HookRunner:
     def __init__(self, capabilities: Mapping[str, SandboxCapability]) -> None:
         self._capabilities = capabilities
         self.revision = 0
-        """It goes up when a hook changes its addition."""
+        """Incremented when a hook returns a different `Addition`."""
         self._added: dict[_Key, Addition] = {}
         self.states: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        """By capability."""
+        """The state that each capability's hooks and tools share, by capability id."""
 
     def added_by(self, id: str) -> list[Addition]:
         return [addition for (owner, _), addition in sorted(self._added.items()) if owner == id]
 
     async def run_all(self, at: At, scope: Literal["run", "turn"], output: Any = None) -> list[Any]:
-        """The hooks around a run or a turn. If one fails, so does the run."""
+        """Run the hooks before or after a run or a turn. If a hook fails, the run fails."""
         try:
             return [await self._run(key, hook, output=output) for key, hook in self._at(at, scope)]
         except AugmentsError:
@@ -37,7 +37,7 @@ class HookRunner:
             raise CapabilityError(f"a hook {at} the {scope} failed: {type(error).__name__}: {error}") from error
 
     async def before_tool(self, call: ToolCall) -> list[Verdict]:
-        """Their verdicts, up to the first `deny`."""
+        """Run the before-tool hooks until one denies the call, and return their verdicts."""
         verdicts = []
         for key, hook in self._at("before", "tool"):
             # A copy, so that no hook changes what was checked.

@@ -26,7 +26,7 @@ _WAITING = "it waits for the user's approval"
 
 
 def _key(request: HostRequest) -> tuple[str, int, bool]:
-    """The address is left out, because a name may resolve to a different one each time."""
+    """Identify a request. The exact address is left out, because a name may resolve to a different one each time."""
     return request.host, request.port, request.address is not None
 
 
@@ -49,7 +49,7 @@ class HostApprovals:
             self._questions[key] = asyncio.create_task(self._ask_user(request, HOST_CALL + secrets.token_hex(6)))
         try:
             return await asyncio.shield(self._questions[key])
-        except FatalError:  # `wait_for_answers` ends the run with it
+        except FatalError:  # `wait_for_answers` raises it, which ends the run
             return "the user could not be asked"
 
     async def _ask_user(self, request: HostRequest, call_id: str) -> bool | str:
@@ -74,7 +74,7 @@ class HostApprovals:
             return WITHDRAWN
 
     async def withdraw(self) -> None:
-        """Refuse the connections that wait for the user. A later one is asked about again."""
+        """Refuse the connections that wait for the user. A later connection to the same host asks again."""
         waiting = [key for key, question in self._questions.items() if not question.done()]
         await cancel_and_wait([self._questions.pop(key) for key in waiting])
 
@@ -121,5 +121,5 @@ def _allow_permanently(agent: SandboxAgent, request: HostRequest) -> str:
         file.parent.mkdir(exist_ok=True)
         write_whole(file, json.dumps({"format": FORMAT, **_owner(agent)}).encode())
     except OSError as error:
-        return f"{place} is allowed for this run alone, since that could not be stored: {error.strerror}"
-    return f"{place} is allowed for good; to take that back, remove {file}"
+        return f"{place} is allowed for this run only, because the approval could not be stored: {error.strerror}"
+    return f"{place} is allowed permanently; to undo that, remove {file}"

@@ -24,12 +24,12 @@ class Permissions:
 
     @cached_property
     def broker(self) -> RunBroker:
-        """Made once the sandbox is ready, so that no lease's lifetime runs during setup."""
+        """Made once the sandbox is ready, so that setup time does not count against a lease's lifetime."""
         return RunBroker(launch_leases(self._agent))
 
     @property
     def brokers(self) -> list[RunBroker]:
-        """The run's own, and then those of the agents above it."""
+        """This run's broker, followed by the brokers of its ancestor runs."""
         return [self.broker, *self._delegated]
 
     def check(self, intent: ActionIntent) -> None:
@@ -42,7 +42,7 @@ class Permissions:
             self._require(broker.check(intent))
 
     def spend(self, intent: ActionIntent) -> str | None:
-        """Take a use from each broker, or from none. Return the id of the run's own lease."""
+        """Count one use in every broker, or in none if any refuses. Return the id of the run's own lease."""
         self.check(intent)
         own, *_ = [self._require(broker.authorize(intent)) for broker in self.brokers]
         return own

@@ -31,7 +31,7 @@ def check_gateable(tools: Iterable[Any], agent: SandboxAgent) -> None:
 
 
 class Toolset:
-    """openai-agents' function tools get `sdk_context` and `sdk_agent`. Without a model, those are made here."""
+    """openai-agents' function tools get `sdk_context` and `sdk_agent`. If not given, they are created here."""
 
     def __init__(self, agent: SandboxAgent, info: Any = None, sdk_context: Any = None, sdk_agent: Any = None) -> None:
         self._agent, self._info, self._sdk_context, self._sdk_agent = agent, info, sdk_context, sdk_agent
@@ -56,7 +56,7 @@ class Toolset:
     async def add(
         self, tools: Iterable[Any], owner: str, *, subject: str = OWN, effect: Effect = Effect.EXTERNAL
     ) -> None:
-        """`subject` is the holder of their leases. `effect` is used for a tool that cannot declare its own."""
+        """`subject` holds the leases for these tools. `effect` is used for a tool that cannot declare its own."""
         tools = list(tools)
         check_gateable(tools, self._agent)
         for tool in tools:

@@ -1,4 +1,8 @@
-"""A project's instructions for agents: those down to the working directory, and the rest as the model gets there."""
+"""Load a project's AGENTS.md files.
+
+Those from the workspace root down to the working directory go in the system prompt. Any other is sent when a call first
+touches its folder.
+"""
 
 import posixpath
 import re
@@ -24,7 +28,7 @@ class AgentsMd:
         self._found: dict[str, str] = {}
         """For each folder that has been looked at, its instructions with their heading, if it has any."""
         self._told: dict[str, int] = {}
-        """The turn in which each was last sent."""
+        """For each folder, the turn in which its instructions were last sent."""
 
     def _for_the_prompt(self) -> list[str]:
         workdir = self._session.manifest.workdir
@@ -50,7 +54,7 @@ class AgentsMd:
                     self._services.tell(text)
 
     def _paths(self, call: ToolCall) -> set[str]:
-        """From the top of the workspace. Of a command, each word is taken for a path."""
+        """Return the paths that a call touches, from the workspace root. Each word of a command counts as a path."""
         session = self._session
         named = [r.removeprefix("workspace:file:") for r in call.resources if r.startswith("workspace:file:")]
         paths = [posixpath.join(session.root, path.removesuffix("/**")) for path in named]

@@ -1,4 +1,4 @@
-"""Tell the model where it is. It is looked up once, so that the prompt stays the same and caches."""
+"""Describe the environment to the model. It is read only once, so that the prompt stays the same and can be cached."""
 
 import asyncio
 import posixpath
@@ -8,7 +8,7 @@ from augments.core.text import counted, printable
 from augments.sandbox.session.session import SandboxSession
 
 MAX_LISTED = 600
-"""Characters for the names in one folder."""
+"""The most characters used to list the names in one folder."""
 _TIMEOUT = 5
 _TOOLS = (
     "python3 uv conda node npm pnpm yarn bun deno cargo go java mvn gradle ruby bundle dotnet php gcc clang make cmake "
@@ -16,7 +16,7 @@ _TOOLS = (
 )
 _SYSTEM = f"""uname -sm; (. /etc/os-release && echo "$PRETTY_NAME") 2>/dev/null || echo
 for tool in {_TOOLS}; do command -v $tool >/dev/null && printf '%s ' $tool; done"""
-# A copy has the times and sizes of the host's files. With those alone, git need not read every file.
+# Copied files keep the host's modification times and sizes. If git compares only those, it need not read every file.
 _STATUS = (
     *("git", "-c", "core.checkStat=minimal", "-c", "core.trustctime=false", "-c", "core.fsmonitor=false"),
     *("--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-renames", "--no-ahead-behind"),
@@ -24,7 +24,7 @@ _STATUS = (
 
 
 async def describe(session: SandboxSession, with_files: bool) -> str:
-    """Without `with_files`, nothing is said of what the workspace holds."""
+    """Describe the sandbox. The file listing and git status are included only if `with_files` is True."""
     lines = [f"Working directory: {session.cwd}"]
     if session.cwd != session.root:
         lines.append(f"Top of the workspace: {session.root}")

@@ -26,7 +26,7 @@ _WORKSPACE_TOOLS = ("shell", "filesystem", "sandbox_tools")
 
 
 class Prompt:
-    """`agents` are the run's own, and then those of the runs above it."""
+    """`agents` lists this run's agent, followed by the agents of its ancestor runs."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Prompt:
         self._agent, self._session, self._redact = agents[0], session, services.redact
         self._capabilities, self._manifest = capabilities, manifest
         self._lists_files = all(agent.policy.leases is None for agent in agents)
-        """Leases may hide some files from the model, and then their names are hidden too."""
+        """False if an agent sets leases: they may hide files from the model, so the prompt must not name any."""
         self.agents_md = AgentsMd(session, services) if agents[0].agents_md else None
         self._environment_after = next(
             (c.id for c in reversed(agents[0].capabilities) if c.type in _WORKSPACE_TOOLS), None
@@ -51,7 +51,7 @@ class Prompt:
     async def read_fixed_parts(self) -> None:
         if self.agents_md and "project" not in self.fixed:
             self.fixed["project"] = encodable(self._redact(await self.agents_md.read()))
-        place = f"{self._session.enforcement.backend} {self._session.cwd}"  # a resume may be somewhere else
+        place = f"{self._session.enforcement.backend} {self._session.cwd}"  # may differ after a resume
         if self._environment_after and self.fixed.get("place") != place:
             text = await environment.describe(self._session, self._lists_files)
             self.fixed |= {"place": place, "environment": encodable(self._redact(text))}

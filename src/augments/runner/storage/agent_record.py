@@ -1,4 +1,4 @@
-"""The agent of a run, kept so that resuming needs neither its file nor more trust than it had."""
+"""Store a run's agent, so that a resume does not need the agent file and cannot gain more access."""
 
 import hashlib
 import json
@@ -23,7 +23,10 @@ _GIVE = "give it again: Runner.resume(run_id, agent=agent)"
 
 
 def _asks(agent: SandboxAgent) -> dict[str, str]:
-    """What the agent needs trust for, by hash, since that may hold secrets. A changed link or file can add to it."""
+    """Return the settings that need trust, keyed by hash because they may hold secrets.
+
+    A changed link or file can add entries.
+    """
     if not agent._files:
         return {}
     folder = agent._files[0].parent
@@ -35,7 +38,7 @@ def _asks(agent: SandboxAgent) -> dict[str, str]:
 
 
 def _obstacle(agent: SandboxAgent, is_nested: bool) -> str | None:
-    """Why a resume must be given the agent again, if it must."""
+    """Return why the agent cannot be stored, or None. If it is not stored, the caller must pass it to `resume`."""
     if is_nested:
         return "it ran in a session of the caller's, or as a subagent, and so may have been more confined"
     try:
@@ -46,7 +49,7 @@ def _obstacle(agent: SandboxAgent, is_nested: bool) -> str | None:
 
 
 def save(agent: SandboxAgent, folder: Path, redactor: Redactor, is_nested: bool, with_files: bool) -> None:
-    """Secrets in it are masked. Inline files are needed only until a checkpoint has them."""
+    """Store the agent, with secrets masked. Inline files are needed only until a checkpoint has them."""
     record: dict[str, Any] = {"format": FORMAT, "files": list(map(str, agent._files)), "outside": list(_asks(agent))}
     if not with_files:
         emptied = {path: File() for path, entry in agent.workspace.entries.items() if isinstance(entry, File)}
@@ -86,7 +89,7 @@ def load(folder: Path) -> SandboxAgent:
 
 
 def _unmasked(data: Any, paths: tuple[Path, ...]) -> Any:
-    """Only the secrets are taken from the agent's file, which may have been edited since."""
+    """Restore the masked secrets from the agent's file. Nothing else is taken from it, as it may have been edited."""
     redactor, source = Redactor(key=mask_key), ""
     try:
         for path in paths[:1]:

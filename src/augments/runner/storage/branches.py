@@ -1,4 +1,4 @@
-"""Bring a stored run home as a branch: its own commits, or else one commit of its changes."""
+"""Create a git branch from a stored run: with the run's commits, or if it made none, one commit of its changes."""
 
 import os
 import posixpath
@@ -28,7 +28,7 @@ class Branched:
     titles: Sequence[str]
     risky: Sequence[str]
     uncommitted: Sequence[str] = ()
-    """Files that the run left otherwise than its last commit has them."""
+    """Files whose final content differs from the run's last commit."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Files that could not go into the one commit, with the reason."""
     with_yours: Sequence[str] = ()
@@ -42,7 +42,7 @@ def _kept(checkpoints: Checkpoints) -> list[Any]:
 
 
 def has_commits(log: RunLog) -> bool:
-    """A quick look. `git commit` leaves its message in a file that is never copied in."""
+    """Quickly check whether the run made commits. `git commit` writes COMMIT_EDITMSG, which is never copied in."""
     file = log.folder / NAME
     data = file.read_bytes() if file.exists() else b""
     if b'"git_commits"' in data and any(kept.get("bundle") for kept in _kept(log.checkpoints())):
@@ -60,7 +60,7 @@ def _moved(saved: SavedWorkspace) -> list[str]:
 async def _bundles(
     run_id: str, checkpoints: Checkpoints, saved: SavedWorkspace, named: str | None
 ) -> dict[str, Bundle]:
-    """Those that a git capability made, or else those of the stored repositories."""
+    """Return the bundles that a git capability made. If there are none, build them from the stored repositories."""
     kept = _kept(checkpoints)
     made = [each["bundle"] for each in kept if each.get("bundle")]
     if bundles := {posixpath.normpath(path): Bundle(path, commit, Node(*file)) for path, commit, file in made}:
@@ -71,7 +71,7 @@ async def _bundles(
             f"the run {run_id} could not keep its commits: {problem}; without --branch, its changed files are applied"
         )
     for path in _moved(saved):
-        # One that the agent made inside a folder of the user's, as a test might, has no checkout to go to.
+        # A repository that the agent created inside a user's folder, as a test might, has no checkout on the host.
         is_own = path in (*saved.facts["origins"], ".") or f"{path}/.git/HEAD" in saved.original
         if path == named or (is_own and not any(within(path, outer) for outer in bundles)):
             bundle = await stored_bundle(saved.original, saved.current, path)
@@ -116,7 +116,7 @@ async def _as_one_commit(
         raise ConfigError(f"the changes of run {log.run_id} go to no git checkout; name one with --to DIR")
     git = checkouts[0]
     if other := next((other for other in checkouts if not other.work.is_relative_to(git.work)), None):
-        raise ConfigError(f"the changes go to both {git.work} and {other.work}; choose those of one with a PATH")
+        raise ConfigError(f"the changes go to both {git.work} and {other.work}; give a PATH to choose one checkout")
     targets = [target for target in targets if homes[os.path.dirname(target.full)] == git]
     start = await copied_head(saved.original, _top_in_workspace(changes, git)) if saved else None
     made = await commit_changes(git, targets, start, name, _message(log), log.start["time"])

@@ -39,7 +39,7 @@ class Checkpointer:
     """Host files that define the agent. A change to one is risky."""
     parent: "Checkpointer | None" = None
     is_frozen: bool = False
-    """While this is set, no files are stored: what a check puts in the workspace is no part of the run."""
+    """While this is set, no files are stored: what a check puts in the workspace is not part of the run."""
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _reported: set[str] = field(default_factory=set)
 
@@ -61,7 +61,7 @@ class Checkpointer:
         return self.save_state is not None
 
     async def save(self, files: bool, last: bool = False) -> None:
-        """`files` says whether any file may have changed. The `last` checkpoint of a run does not rely on events."""
+        """`files` says whether any file may have changed. With `last`, do a full scan instead of using inotify."""
         if self.parent:  # a subagent uses up its parent's leases, and the parent stores the files that they share
             shared = self.parent.session is self.session
             await self.parent.save(files and shared, last)

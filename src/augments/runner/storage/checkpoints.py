@@ -1,7 +1,8 @@
-"""A run's checkpoints: a line for each, with what differs from the one before.
+"""A run's checkpoints: one JSON line each, with the differences from the previous checkpoint.
 
-What is kept is a few maps. A line has `set` and `gone`, each by the map's name. `trees` names the stored tree of what
-was brought in; `baseline` and `current` have only what differs from that, with null for what is not there.
+The state is a few named maps. A line has `set` (keys added or changed) and `gone` (keys removed), by map name.
+`trees` names the stored tree of the files that were copied in. `baseline` and `current` have only the differences
+from that tree, with null for a deleted path.
 A node is a kind, a mode, a size, and a file's digest or a link's target.
 """
 
@@ -25,7 +26,7 @@ from augments.sandbox.workspace.tree import Difference, Tree
 
 FORMAT = 2
 NAME = "checkpoints.jsonl"
-TORN = "the run's last checkpoint is damaged, so it stands at the one before"
+TORN = "the run's last checkpoint is damaged, so the previous one is used"
 _ABSENT = object()
 
 
@@ -36,12 +37,14 @@ class _Line:
     maps: Mapping[str, Mapping[str, Any]]
     edits: defaultdict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
 
-    def set(self, name: str, key: str, value: Any = _ABSENT) -> None:
-        """Without a value, the key is removed."""
+    def set(self, name: str, key: str, value: Any) -> None:
         if _same(self.maps.get(name, {}).get(key, _ABSENT), value):
             self.edits[name].pop(key, None)
         else:
             self.edits[name][key] = value
+
+    def remove(self, name: str, key: str) -> None:
+        self.set(name, key, _ABSENT)
 
     def replace(self, name: str, values: Mapping[str, Any]) -> None:
         for key in (*sorted(self.maps.get(name, {}).keys() - values.keys()), *values):
@@ -62,28 +65,28 @@ class Checkpoints:
     def __init__(self, folder: Path, size: int = 0) -> None:
         self.file, self.size = folder / NAME, 0
         self.torn = False
-        """Whether the log names a later checkpoint than the file has whole."""
+        """True if the log refers to a checkpoint that is incomplete or missing in the file."""
         self._maps: dict[str, dict[str, Any]] = {}
         self._store = Store()
         self._saved: SavedWorkspace | None = None
-        self._named: set[str] | None = None
-        """The digests that the lines name, less those that were dropped."""
+        self._referenced: set[str] | None = None
+        """The digests that the checkpoints refer to, except the dropped ones."""
         self._unsynced: set[str] = set()
         self.advance(size)
 
     def advance(self, size: int) -> None:
-        """Read on, as far as a `Checkpoint` event says."""
+        """Read further checkpoints, up to the file size given by a `Checkpoint` event."""
         if size <= self.size:
             return
         for end, record in journal.records(self.file, FORMAT, size, self.size):
             self.size = end
             self._apply(record)
         if not self.file.stat().st_size:
-            raise StateError(f"{self.file} is empty, so the run's files cannot be had")
+            raise StateError(f"{self.file} is empty, so the run's files cannot be recovered")
         self.torn = self.size != size
 
     def _apply(self, record: Mapping[str, Any]) -> None:
-        self._maps["state"] = dict(self.state)  # a caller may hold the earlier one
+        self._maps["state"] = dict(self.state)  # copy it, since a caller may hold the old dict
         for name, values in record.get("set", {}).items():
             self._maps.setdefault(name, {}).update(values)
         for name, keys in record.get("gone", {}).items():
@@ -91,9 +94,9 @@ class Checkpoints:
                 self._maps.get(name, {}).pop(key, None)
 
     def repair(self, logged: int) -> None:
-        """Get ready to add to a file of which the log names so many bytes.
+        """Prepare the file for appending. `logged` is the file's size according to the run's log.
 
-        A torn line becomes a blank one of the same length, so that the sizes in the log keep their meaning.
+        A torn line becomes a blank one of the same length, so that the sizes in the log stay valid.
         """
         if self.file.exists():
             os.truncate(self.file, self.size)
@@ -112,9 +115,9 @@ class Checkpoints:
             line.replace("state", state)
         if changes is not None:
             line.replace("changes", changes_as_data(changes))
-        if self._maps.get("outputs"):  # a file can begin to count as a change, though it stays as it is
+        if self._maps.get("outputs"):  # an unmodified output can become part of the diff
             for digest in digests_in(_encoded(line.record()["set"].get("changes", {}), 2).encode()):
-                line.set("outputs", digest)
+                line.remove("outputs", digest)
         dropped = self._add_workspace(line, saved, budget) if saved else []
         self._write(line)
         self._saved = saved or self._saved
@@ -124,7 +127,7 @@ class Checkpoints:
     def _write(self, line: _Line) -> None:
         if not any((record := line.record()).values()):
             return
-        data, named = _encoded({"format": FORMAT, **record}).encode(), self._named_so_far()
+        data, named = _encoded({"format": FORMAT, **record}).encode(), self._referenced_so_far()
         self._store.sync(self._unsynced | (new := digests_in(data) - named))
         self.size, self.torn = journal.append(self.file, data + b"\n", durable=True), False
         self._apply(record)
@@ -132,13 +135,13 @@ class Checkpoints:
         named.update(new)
         named.difference_update(record["set"].get("dropped", ()))
 
-    def _named_so_far(self) -> set[str]:
-        if self._named is None:
-            self._named = digests_in(self.file.read_bytes() if self.size else b"").difference(self.dropped)
-        return self._named
+    def _referenced_so_far(self) -> set[str]:
+        if self._referenced is None:
+            self._referenced = digests_in(self.file.read_bytes() if self.size else b"").difference(self.dropped)
+        return self._referenced
 
     def _add_workspace(self, line: _Line, saved: SavedWorkspace, budget: int) -> list[str]:
-        """Return the outputs that it drops."""
+        """Add the workspace's differences to `line`. Return the digests of the outputs that are dropped."""
         original, last = saved.original, self._saved
         self._unsynced.update(original.save(lambda data: self._store.put([data]).content))
         if last is None or last.facts is not saved.facts:
@@ -158,11 +161,14 @@ class Checkpoints:
     def _budget_outputs(
         self, line: _Line, found: list[Difference], is_output: Callable[[str], bool], budget: int
     ) -> list[str]:
-        """`outputs` has the size of each content that only ignored files have had, oldest first."""
+        """Drop the oldest outputs that exceed `budget`, and return their digests.
+
+        The `outputs` map has the size of each object that only ignored files have used, oldest first.
+        """
         files = [(node, is_output(path)) for path, _, node in found if node and node.kind == "file"]
         for node, ignored in sorted(files, key=lambda file: not file[1]):
-            line.set("dropped", node.content)
-            if not ignored or node.content not in self._named_so_far():
+            line.remove("dropped", node.content)
+            if not ignored or node.content not in self._referenced_so_far():
                 line.set("outputs", node.content, node.size if ignored else _ABSENT)
         if not any(before and before.kind == "file" and is_output(path) for path, before, _ in found):
             return []
@@ -176,7 +182,7 @@ class Checkpoints:
         return dropped
 
     def forget_missing_outputs(self, share: bool) -> None:
-        """Add a checkpoint without the outputs that a later one has dropped. With `share`, the rest stay for good."""
+        """Add a checkpoint without the outputs that are no longer stored. With `share`, keep the rest permanently."""
         line, outputs = _Line(self._maps), self._maps.get("outputs", {})
         self._store.share(outputs if share else ())
         missing = {_drop(line, d, size) for d, size in outputs.items() if not any(self._store.places(d))}
@@ -192,7 +198,7 @@ class Checkpoints:
 
     @property
     def brought_in(self) -> object:
-        """It changes when a sync brings anything in. None before the first workspace."""
+        """A value that changes whenever a sync copies anything in. None until a workspace has been stored."""
         if facts := self._maps.get("facts"):
             return self._maps.get("trees", {}).get("original"), facts["ignored"], facts.get("synced") or {}
         return None
@@ -204,7 +210,7 @@ class Checkpoints:
 
     @property
     def lacks(self) -> str | None:
-        """A sentence about the outputs that the workspace had here, and that were dropped."""
+        """A message that lists this checkpoint's outputs that have since been dropped, or None."""
         if not (paths := sorted(self._maps.get("lacks", {}))):
             return None
         names = first_few(paths, 10)
@@ -233,13 +239,13 @@ class Checkpoints:
 
 
 def _drop(line: _Line, digest: str, size: int) -> str:
-    line.set("outputs", digest)
+    line.remove("outputs", digest)
     line.set("dropped", digest, size)
     return digest
 
 
 def _encoded(value: Any, depth: int = 0) -> str:
-    """JSON, with the maps in slices: one call for a large tree would hold up every other thread."""
+    """Encode as JSON, in slices. One `json.dumps` call on a large tree would block every other thread."""
     if depth < 2 and isinstance(value, dict):
         return "{" + ",".join(f"{json.dumps(key)}:{_encoded(item, depth + 1)}" for key, item in value.items()) + "}"
     if not isinstance(value, dict):
@@ -250,7 +256,7 @@ def _encoded(value: Any, depth: int = 0) -> str:
 
 
 def _same(before: Any, now: Any) -> bool:
-    """What was read back has lists where what is live has tuples."""
+    """Compare two values. Lists equal tuples, because values read back from JSON have lists."""
     return bool(
         before == now or (before is not _ABSENT and now is not _ABSENT and json.dumps(before) == json.dumps(now))
     )

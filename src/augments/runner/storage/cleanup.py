@@ -1,4 +1,4 @@
-"""The stored runs: what they are, the disk that they use, and freeing them."""
+"""List stored runs, measure their disk use, and remove them."""
 
 import os
 import shutil
@@ -26,11 +26,11 @@ from augments.sandbox.workspace.statcache import SCANS
 from augments.sandbox.workspace.store import PACK
 
 _GRACE = 24 * 3600
-"""Seconds for which a stored file that no run has ever named is kept: a program may hold a snapshot of it."""
+"""Seconds to keep a stored file that no run has ever referred to. It may be in a snapshot that a program holds."""
 
 
 def _on_disk(paths: Iterable[str | os.PathLike[str]]) -> int:
-    """As `du` counts: a small file takes a whole block."""
+    """Return the disk use in bytes, counted as `du` does: a small file takes a whole block."""
     total = 0
     for path in paths:
         with suppress(FileNotFoundError):
@@ -55,10 +55,10 @@ def describe(log: RunLog, shared: Set[str] | None = None, contents: Contents | N
     row: dict[str, Any] = {"run_id": log.run_id, "bytes": folder + contents.size_of(named)}
     if shared is not None:
         row["own_bytes"] = folder + contents.size_of(named - shared)
-    return row | outline(log)
+    return row | summary(log)
 
 
-def outline(log: RunLog) -> dict[str, Any]:
+def summary(log: RunLog) -> dict[str, Any]:
     row = {"run_id": log.run_id}
     try:
         saved = SavedRun.of(log.events())
@@ -93,7 +93,7 @@ def shared_files(contents: Contents) -> set[str]:
 
 
 def disk_in_use(contents: Contents) -> int:
-    """That of the runs and the store."""
+    """Return the bytes used by the runs and the store."""
     folders = _on_disk({os.path.dirname(contents.store.path(name)) for name in contents.files if "." not in name})
     return sum(map(_folder_size, RunLog.all())) + folders + sum(f.st_blocks * 512 for f in contents.files.values())
 
@@ -103,7 +103,7 @@ def _size_under(top: Path) -> int:
 
 
 def disk_of_bases() -> int:
-    """That of the bases and the stat caches, which only save time."""
+    """Return the bytes used by the bases and the stat caches. Both are only caches."""
     return sum(map(_size_under, bases.all_bases())) + _on_disk(state_folder(SCANS).glob("*.scan"))
 
 
@@ -115,9 +115,9 @@ class Freed:
 
 
 def expired(older_than: float) -> list[RunLog]:
-    """The runs that have not been written for so many seconds."""
+    """The runs that have not been written for `older_than` seconds."""
     now = time.time()
-    # A folder without a log may be that of a run which is starting.
+    # A folder without a log may belong to a run that is starting.
     old = (log for log in RunLog.all() if now - log.last_written() >= max(older_than, 0 if log.file.exists() else 60))
     return [log for log in old if not log.is_live()]
 
@@ -131,9 +131,9 @@ def has_unapplied(log: RunLog) -> bool:
 
 
 def collect(older_than: float, *, only: Collection[str] | None = None, dry_run: bool = False) -> Freed:
-    """Remove the `expired` runs, or `only` those of them with these ids, and the files that only they named.
+    """Remove the `expired` runs, and the files that no other run refers to. `only` limits this to some run ids.
 
-    Every base that is not in use goes too.
+    Every base that is not in use is removed too.
     """
     with keeping_runs(), journal.exclusive():
         now, contents, freed = time.time(), Contents(), Freed([])
@@ -154,7 +154,7 @@ def collect(older_than: float, *, only: Collection[str] | None = None, dry_run: 
                 named |= contents.of(log)
 
         def unused_since(digest: str) -> float:
-            """An object goes only if it has not been used since then."""
+            """Return a cutoff time. The object is removed only if it was last used before that time."""
             return 0 if digest in named else in_use_since if digest in released else min(in_use_since, now - _GRACE)
 
         freed.bytes += _collect_objects(contents, unused_since, dry_run)
@@ -165,7 +165,7 @@ def collect(older_than: float, *, only: Collection[str] | None = None, dry_run: 
 def _collect_objects(contents: Contents, unused_since: Callable[[str], float], dry_run: bool) -> int:
     store, freed = contents.store, 0
     for name, found in contents.files.items():
-        if name.endswith(PACK):  # one whose index is damaged is left, since a run may need what is in it
+        if name.endswith(PACK):  # a pack with a damaged index is kept, since a run may need its contents
             pack = Pack(store.path(name))
             unneeded = {digest: size for digest, _, size in pack if found.st_mtime < unused_since(digest)}
             if unneeded and (dry_run or shrink(store, pack, unneeded, min(map(unused_since, unneeded)))):
@@ -199,7 +199,7 @@ def _remove(log: RunLog, named: set[str], freed: Freed, dry_run: bool) -> set[st
     size = _folder_size(log)
     if not dry_run:
         with log.lock():
-            log.file.unlink(missing_ok=True)  # from here on it is no run, whatever stops the rest
+            log.file.unlink(missing_ok=True)  # the run now counts as removed, even if the next step fails
             shutil.rmtree(log.folder, ignore_errors=True)
     freed.runs.append(log.run_id)
     freed.bytes += size

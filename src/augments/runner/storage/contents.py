@@ -60,7 +60,7 @@ class Contents:
 
     @cached_property
     def sizes(self) -> dict[str, int]:
-        """The disk that each object takes. As `du` counts, one with a file of its own takes whole blocks."""
+        """The disk that each object takes. An object in its own file takes whole blocks, as in `du`."""
         packed = {digest: size for pack in self.store.packs() for digest, _, size in pack}
         return packed | {name: found.st_blocks * 512 for name, found in self.files.items() if not name.endswith(PACK)}
 

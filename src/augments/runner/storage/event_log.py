@@ -33,7 +33,7 @@ class EventLog:
         return self._stream is not None
 
     async def start(self, event: RunStarted) -> None:
-        """A run with a task is synced before the listeners hear of it, because a parent's log will refer to it."""
+        """Log the first event. With a task, sync it before listeners get it: a parent's log may refer to it."""
         self.stored.append(redacted := self._redact(event))
         if event.input:
             await self.sync()

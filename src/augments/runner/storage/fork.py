@@ -1,4 +1,4 @@
-"""Make a new run out of the start of another."""
+"""Fork a run: create a new run from the first turns of another."""
 
 import shutil
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def keeping_runs() -> FileLock:
 
 
 def _through(logged: list[Event], turn: int) -> list[Event]:
-    """The events until the turn's results are in and its files are stored. Turn 0 is the start."""
+    """Return the events up to the end of `turn`, including its results and checkpoints. Turn 0 is the start."""
     current, end = 0, 1
     for index, event in enumerate(logged):
         current = event.turn if isinstance(event, events.TurnStarted) else current
@@ -41,7 +41,7 @@ def fork(source: RunLog, turn: int | None) -> RunLog:
         whole = SavedRun.of(logged)
         turn = whole.turns if turn is None else turn
         start = _check_turn(source, whole, turn)
-        checkpoints.Checkpoints(source.folder, whole.checkpoint)  # it refuses what is damaged, or newer
+        checkpoints.Checkpoints(source.folder, whole.checkpoint)  # raises if damaged or in a newer format
         return _copy(source, start, _through(logged, turn), f"forked from turn {turn} of {source.run_id}")
 
 
@@ -54,7 +54,7 @@ def _check_turn(source: RunLog, whole: SavedRun, turn: int) -> events.RunStarted
 
 
 def files_at(source: RunLog, turn: int | None) -> checkpoints.Checkpoints:
-    """The run's checkpoints as of the end of a turn, or as of its last."""
+    """The run's checkpoints as of the end of a turn, or the latest if `turn` is None."""
     if turn is None:
         found = source.checkpoints()
     else:
@@ -119,7 +119,7 @@ def _ending(saved: SavedRun, reason: str) -> events.RunFinished:
 
 
 def turn_before_last_message(log: RunLog) -> int:
-    """Where to fork so as to take back what the user said last. It is 0 if that was the task."""
+    """Return the turn to fork at in order to undo the user's last message. It is 0 if that message was the task."""
     turn = found = 0
     for event in log.events():
         if isinstance(event, events.TurnStarted):

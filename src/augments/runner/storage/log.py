@@ -61,10 +61,10 @@ class RunLog:
 
     @classmethod
     def find(cls, name: str | None) -> Self:
-        """The run with this id, or the only one that starts so, or for `last`, the one that wrote last.
+        """Find a run by its id or a unique prefix. `last` means the most recently written run.
 
-        With no name, it is the last in which an agent had a task and which was started in the current folder, or
-        else above it in the same checkout.
+        With no name, return the latest run that had a task and was started in the current folder. If there is
+        none, try each parent folder in the same checkout.
         """
         if not isinstance(name, str | None):
             raise ConfigError(f"a run is named by its id, such as result.run_id, and not by a {type(name).__name__}")
@@ -91,12 +91,12 @@ class RunLog:
                 return here
         example = next((log for log in logs if log.began_in(folders)), logs[0])
         if not example.start:
-            example.checkpoints()  # it may have been this folder's, so say what is wrong with it
+            example.checkpoints()  # this run may belong to this folder, so raise its read error
         raise UnknownRunError(f"no agent has run from this folder; name a run, such as {example.run_id}")
 
     @classmethod
     def all(cls) -> list[Self]:
-        """The one that wrote last comes first. A run that is starting, or being removed, has no `file`."""
+        """Return all runs, most recently written first. A run that is starting, or being removed, has no `file`."""
         logs = [cls(folder) for folder in state_folder("runs").iterdir() if folder.is_dir()]
         return sorted(logs, key=cls.last_written, reverse=True)
 
@@ -135,7 +135,7 @@ class RunLog:
         journal.append(self.file, "".join(f"{line}\n" for line in lines).encode())
 
     def sync(self, first: bool = False) -> None:
-        """Wait until the events so far are on disk. The `first` time, so must be the names of the file and the run."""
+        """Wait until the events so far are on disk. With `first`, also sync the run's folder and its parent."""
         try:
             durable.sync([self.file, self.folder, self.folder.parent] if first else [self.file])
         except OSError as error:
@@ -151,19 +151,19 @@ class RunLog:
         yield from records
 
     def repair(self) -> None:
-        """Cut off a last line that a crash tore, so that the next starts on its own."""
+        """Remove an incomplete last line left by a crash, so that the next event starts on a new line."""
         os.truncate(self.file, max((end for end, _ in journal.records(self.file, LOG_FORMAT)), default=0))
 
     def lock(self) -> AbstractContextManager[None]:
-        """A process holds this for as long as it works on the run. It waits, since `is_live` takes it for a moment."""
-        busy = RunBusyError(f"the run {self.run_id} is going on in another process or task")
+        """Lock the run while this process works on it. Waits briefly, because `is_live` takes the lock for a moment."""
+        busy = RunBusyError(f"the run {self.run_id} is in use by another process or task")
         return locked(self.folder / "lock", 0.2, busy)
 
     def is_live(self) -> bool:
         return is_locked(self.folder / "lock")
 
     def checkpoints(self) -> Checkpoints:
-        """As of the last checkpoint in the log. If the log was cut before its first, as of the last complete one."""
+        """Load the checkpoints up to the last one in the log. If the log names none, load all the complete ones."""
         records = (record for _, record in self._never_empty(journal.records(self.file, LOG_FORMAT)))
         size = max((int(record["size"]) for record in records if record.get("type") == "checkpoint"), default=0)
         if not size and (file := self.folder / checkpoints.NAME).exists():
@@ -190,7 +190,7 @@ class RunLog:
 
 
 def project_folders() -> list[str]:
-    """The current folder, and inside a checkout, each above it up to the top."""
+    """Return the current folder and, inside a git checkout, each parent folder up to the checkout's root."""
     if not (here := current_folder()):
         return [here]
     upwards = [here, *map(str, Path(here).parents)]

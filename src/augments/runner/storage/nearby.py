@@ -10,7 +10,7 @@ from augments.sandbox.workspace.applying.receipts import NAME
 
 
 def newer_here(log: RunLog) -> list[RunLog]:
-    """The runs that wrote after this one and began in this checkout, or are too damaged to tell. Newest first."""
+    """Return the runs written after `log`, newest first, that started in this checkout or are too damaged to tell."""
     folders = project_folders()
     newer = (other for other in takewhile(lambda other: other != log, RunLog.all()) if other.file.exists())
 
@@ -21,14 +21,17 @@ def newer_here(log: RunLog) -> list[RunLog]:
 
 
 def last_applied_here() -> RunLog:
-    """The run that was last applied or undone, of those that wrote at or above the current folder or began in it."""
+    """Return the run most recently applied or undone here.
+
+    Only runs that wrote to the current folder or a parent, or that were started in it, count.
+    """
     here, folders, written = Path(current_folder()), project_folders(), {}
     for log in RunLog.all():
         with suppress(OSError):
             written[log] = (log.folder / NAME).stat().st_mtime
     found, when = None, 0.0
     for log in sorted(written, key=written.__getitem__, reverse=True):
-        if written[log] + 1 < when:  # a receipt is written after the apply that it names, by a coarser clock
+        if written[log] + 1 < when:  # a receipt is written after its apply, but file times are coarse
             break
         began_here = log.began_in(folders)
         try:

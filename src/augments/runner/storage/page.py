@@ -32,10 +32,10 @@ def spending(usage: dict[str, Any] | None) -> str:
     return f" ({cost(Usage(**usage))})" if usage else ""
 
 
-def heading(story: dict[str, Any]) -> str:
-    parent = f", forked from {story['parent']}" if story["parent"] else ""
-    turns = counted(story["turns"], "turn")
-    return f"{story['run_id']}{parent}: {story['status']} after {turns}{spending(story['usage'])}"
+def heading(timeline: dict[str, Any]) -> str:
+    parent = f", forked from {timeline['parent']}" if timeline["parent"] else ""
+    turns = counted(timeline["turns"], "turn")
+    return f"{timeline['run_id']}{parent}: {timeline['status']} after {turns}{spending(timeline['usage'])}"
 
 
 def _entry(entry: dict[str, str]) -> str:
@@ -56,16 +56,16 @@ def _diff(turn: dict[str, Any]) -> str:
     return f'<details class="entry diff" open><summary>{names}</summary><pre>{"".join(spans)}</pre></details>'
 
 
-def page(story: dict[str, Any]) -> str:
+def page(timeline: dict[str, Any]) -> str:
     sections = []
-    for turn in story["timeline"]:
+    for turn in timeline["timeline"]:
         title = f"Turn {turn['number']:d} <small>{spending(turn['usage'])}</small>" if turn["number"] else "Start"
         body = "".join(map(_entry, turn["entries"])) + (_diff(turn) if turn["files"] else "")
         sections.append(f'<section id="turn-{turn["number"]:d}"><h2>{title}</h2>{body}</section>\n')
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{_text(story["agent"])} {_text(story["run_id"])}</title><style>{_STYLE}</style>
-<header><h1>{_text(story["agent"])}</h1><p>{_text(heading(story))}</p></header>
+<title>{_text(timeline["agent"])} {_text(timeline["run_id"])}</title><style>{_STYLE}</style>
+<header><h1>{_text(timeline["agent"])}</h1><p>{_text(heading(timeline))}</p></header>
 {"".join(sections)}</html>
 """

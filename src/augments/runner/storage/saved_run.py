@@ -1,4 +1,4 @@
-"""The state of a run, as its log gives it."""
+"""The state of a run, rebuilt from its log."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from augments.core.tools import HOST_CALL
 from augments.runner.conversation import Conversation
 
 WITHDRAWN = "the user interrupted the run before answering"
-"""The reason in the decision about a host that was neither allowed nor refused."""
+"""The `reason` of an `ApprovalDecided` when the user did not answer a question about a host."""
 
 
 @dataclass
@@ -22,14 +22,14 @@ class SavedRun:
     start: events.RunStarted | None = None
     ending: events.RunFinished | None = None
     checked: events.Checked | None = None
-    """The last check's result, unless the agent has worked on since."""
+    """The last check's result, or None if the agent has worked since then."""
     replies: list[list[Item]] = field(default_factory=list)
     started: set[str] = field(default_factory=set)
     """The calls of the last reply that began to run."""
     asked: dict[str, events.ApprovalRequested] = field(default_factory=dict)
     """The calls and hosts that wait for approval."""
     approved: dict[str, events.ApprovalRequested] = field(default_factory=dict)
-    """The calls of the last reply that the user approved. One may still wait for an earlier call."""
+    """The calls of the last reply that the user approved. Some may still wait for an earlier call."""
     hosts: list[tuple[dict[str, Any], bool | str]] = field(default_factory=list)
     """Each host that the user was asked about, and the answer."""
     subagents: dict[str, str] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class SavedRun:
             case events.ToolStarted():
                 self.started.add(event.call_id)
                 self.lease_uses.update([event.lease] if event.lease else [])
-            case events.ToolFinished():  # a subagent's calls have ids under that of the call that started it
+            case events.ToolFinished():  # a subagent's call ids start with the parent call's id and a slash
                 self.asked = {id: a for id, a in self.asked.items() if not f"{id}/".startswith(f"{event.call_id}/")}
             case events.SubagentEvent():
                 self.subagents[event.call_id], self.usage = event.run_id, event.total

@@ -1,6 +1,6 @@
-"""Keep whole what a server needs unchanged: signed reasoning, and the signed URL of an image or a file.
+"""Preserve items that a server needs unchanged: signed reasoning, and the signed URL of an image or a file.
 
-If redaction would change one, the log gets it encrypted, with a key that stays in the state folder. It is decrypted
+If redaction would change an item, it is logged encrypted, with a key that stays in the state folder. It is decrypted
 only to be sent to the model.
 """
 
@@ -36,7 +36,7 @@ class Sealer:
         return {"type": item["type"], "encrypted_content": sealed, "provider_data": {"origin": "sealed"}}
 
     def unseal(self, item: Item) -> Item:
-        """What was sealed in another state folder cannot be read, and is left out of the request."""
+        """Decrypt an item. If it was sealed in another state folder, that fails and the request leaves it out."""
         if isinstance(parts := item.get("output"), list) and item.get("type") == "function_call_output":
             return item | {"output": list(map(self.unseal, parts))}
         if item.get("type") not in _KINDS or not (text := item.get("encrypted_content") or "").startswith(_PREFIX):

@@ -21,7 +21,7 @@ _POLL = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:
-    """What `Runner.load` gives: a run as it stood at that moment. Secrets in it are masked."""
+    """Returned by `Runner.load`: a run's state when it was loaded. Secrets in it are masked."""
 
     run_id: str
     """Its whole id."""
@@ -34,21 +34,21 @@ class StoredRun:
     final_output: Any
     """The answer, as JSON data. None unless the run completed."""
     usage: Usage
-    """Of the whole run, with its subagents."""
+    """The usage of the whole run, including subagents."""
     changes: Changes
-    """As of its last checkpoint."""
+    """The run's changes to the workspace, as of its last checkpoint."""
     pending: tuple[ApprovalRequest, ...]
     """The calls that wait for approval, each with its `diff` if it has one."""
     check: CheckResult | None = None
-    """What its check made of the work, as in `RunResult`."""
+    """The check's result, as in `RunResult`."""
     position: int
-    """How many events it had. Pass that to `events` to get only later ones."""
+    """The number of events when the run was loaded. Pass it to `events` to get only later ones."""
     _log: RunLog = field(repr=False)
 
     async def events(self, start: int = 0, *, follow: bool = False) -> AsyncIterator[Event]:
         """The logged events from position `start`, where the first is 0.
 
-        With `follow`, wait for more for as long as the agent works, in whatever process.
+        With `follow`, keep yielding new events while the agent works, even in another process.
         """
         if type(start) is not int or start < 0:
             raise ConfigError(f"a position is a whole number from 0, not {start!r:.40}")

@@ -8,7 +8,7 @@ from typing import Any
 from augments.core import events
 from augments.core.events import Event, text_of
 from augments.runner.storage.checkpoints import Checkpoints
-from augments.runner.storage.cleanup import describe, outline
+from augments.runner.storage.cleanup import describe, summary
 from augments.runner.storage.log import RunLog
 from augments.sandbox.session.site import Enforcement
 from augments.sandbox.workspace.changes import Changes, compare
@@ -98,7 +98,7 @@ def _between(earlier: Changes, later: Changes) -> Changes:
 
 
 def timeline(log: RunLog, diffs: bool, sizes: bool = True) -> dict[str, Any]:
-    """`sizes` adds the disk that the run takes, for which the whole store is listed."""
+    """Return the run's turns. `sizes` adds the run's disk use, which requires listing the whole store."""
     turns: list[_Turn] = []
     ends: dict[int, list[int]] = {}
     for event in log.events():
@@ -110,14 +110,14 @@ def timeline(log: RunLog, diffs: bool, sizes: bool = True) -> dict[str, Any]:
         elif isinstance(event, events.Checkpoint):
             ends.setdefault(turns[-1].number, []).append(event.size)
     changes = _add_files(turns, ends, Checkpoints(log.folder), diffs)
-    about = describe(log) if sizes else outline(log)
+    about = describe(log) if sizes else summary(log)
     return about | {"changes": listed(changes), "timeline": [asdict(turn) for turn in turns]}
 
 
 def _add_files(turns: list[_Turn], sizes: dict[int, list[int]], stored: Checkpoints, diffs: bool) -> Changes:
-    """Give each turn what it changed, by the sizes of its checkpoints. The result is what they all did.
+    """Set each turn's changed files, and return the run's total changes. `sizes` has each turn's checkpoint offsets.
 
-    What a sync brought in after a turn is no part of it.
+    Files that a sync copied in after a turn do not count as that turn's changes.
     """
     changes = Changes()
     for turn in (turn for turn in turns if turn.number in sizes):

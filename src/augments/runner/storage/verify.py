@@ -1,4 +1,4 @@
-"""Check that the stored files and runs are whole. A damaged file is marked, so that it is stored again."""
+"""Check that the stored files and runs are intact. A damaged file is marked, so that it is stored again."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from augments.runner.storage.log import RunLog
 from augments.sandbox.session.health import Check
 from augments.sandbox.workspace.store import PACK, Store
 
-_STORE_AGAIN = "any run that has this content stores it again, such as: augments exec --workspace PROJECT -- true"
+_STORE_AGAIN = "to store it again, run on the same files, as in: augments exec --workspace PROJECT -- true"
 _UNNEEDED = "nothing is lost; `augments gc` removes what no run has needed for a day"
 
 

@@ -1,4 +1,5 @@
 """OpenTelemetry spans for runs, model requests and tool calls, by the GenAI conventions.
 
-They go to the global tracer provider. Whoever set one has imported OpenTelemetry, so without one it is never imported.
+They go to the global tracer provider. This package uses OpenTelemetry only if the program has already imported it,
+which setting a provider requires. `exporting` imports it for the command line.
 """

@@ -25,7 +25,7 @@ _PROVIDERS = {
     "watsonx": "ibm.watsonx.ai",
     "xai": "x_ai",
 }
-"""Those that the conventions name differently."""
+"""The providers that have a different name in the GenAI conventions."""
 
 
 def of_request(client: "Client", request: "Request") -> dict[str, Any]:
@@ -56,7 +56,7 @@ def finish_reason(reply: "Reply") -> str:
 
 
 def arguments(call: Item) -> Any:
-    """They are parsed first, so that redaction sees each name and no JSON escape."""
+    """Parse a call's arguments, so that redaction sees their names and unescaped values."""
     given: Any = call.get("arguments", call.get("input", call.get("action")))
     with suppress(TypeError, ValueError, RecursionError):
         return json.loads(given)

@@ -50,21 +50,21 @@ def _ignore(*_: object) -> None:
 
 
 class Spans:
-    """Those of one run. Each context manager yields a function that takes the outcome."""
+    """Creates the spans of one run. Each context manager yields a function that records the outcome."""
 
     def __init__(self, agent: str, redactor: Redactor, saved: SavedRun, usage: Callable[[], Usage]) -> None:
         self._agent, self._redactor, self._saved, self._usage = agent, redactor, saved, usage
         self._span: Span | None = None
-        """The run's, while the agent works."""
+        """The run's span while the agent works, otherwise None."""
         self._steering = ExitStack()
         self._senders: list[Context | None] = [None] * len(saved.conversation.queued)
         """For each queued message that still needs a span, its sender's context."""
         self._began: Event | None = None
-        """The event with which the work began, until that work has a span."""
+        """The event that started the current work. It is cleared once that work has a span."""
         self._refusals: dict[str, str] = {}
 
     def _clean(self, value: Any) -> Any:
-        """Secrets are guessed at even if the agent's policy does not, since spans leave this machine."""
+        """Mask secrets. Spans leave this machine, so guessed secrets are masked too, whatever the policy says."""
         return Redactor().value(self._redactor.value(value).value).value
 
     def _text(self, text: str) -> str:
@@ -81,7 +81,7 @@ class Spans:
 
     @contextmanager
     def _current(self, span: "Span") -> Iterator[None]:
-        """OpenTelemetry would record an exception without redaction."""
+        """Make `span` current. Exceptions are recorded here, because OpenTelemetry would not redact them."""
         from opentelemetry.trace import StatusCode, use_span
 
         with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
@@ -104,7 +104,7 @@ class Spans:
 
     @contextmanager
     def agent(self) -> Iterator[Callable[["Ending"], None]]:
-        """The work on a task or a message. Inside another such block of this run, it does nothing."""
+        """A span for the work on a task or a message. A nested call in the same run creates no span."""
         if self._span or not (tracer := current_tracer()):
             yield _ignore
             return
@@ -136,14 +136,14 @@ class Spans:
 
     @asynccontextmanager
     async def request(self, client: "Client", request: "Request") -> AsyncIterator[Callable[["Reply", Usage], None]]:
-        """It covers the request's retries too."""
+        """A span for one model request, including its retries."""
         if not (tracer := current_tracer()):
             yield _ignore
             return
         from opentelemetry.trace import SpanKind
 
         about = attributes.of_request(client, request)
-        if self._span and request.cache_key:  # a turn's request, as opposed to a capability's own
+        if self._span and request.cache_key:  # a turn's request, not one that a capability made
             self._span.set_attribute("gen_ai.provider.name", about["gen_ai.provider.name"])
         span = self._start(tracer, "chat", about["gen_ai.request.model"], about, kind=SpanKind.CLIENT)
 
@@ -166,7 +166,7 @@ class Spans:
 
     @contextmanager
     def tool(self, call: Item) -> Iterator[Callable[[CapabilityResult], None]]:
-        """It covers the wait for earlier calls and for an approval too."""
+        """A span for one tool call, including the wait for earlier calls and for approval."""
         if not (tracer := current_tracer()):
             yield _ignore
             return
@@ -216,7 +216,7 @@ class Spans:
                 get_current_span().add_event("retry", {"attempt": event.attempt, "error": self._text(event.error)})
 
     def _end_early(self, ending: events.RunFinished) -> None:
-        """A chat's work can end before its loop begins, as when the sandbox does not open."""
+        """Record a span for chat work that ended before the loop began, for example when the sandbox did not open."""
         if not (self._began and (tracer := current_tracer())):
             return
         from opentelemetry.trace import StatusCode
@@ -229,7 +229,7 @@ class Spans:
         span.end()
 
     def _steer(self, sender: "Context | None", text: str) -> None:
-        """A message that joins work in progress gets a span under its sender's, with a link to that work."""
+        """Create a span for a message sent while the agent works: a child of the sender's span, linked to the run's."""
         if sender is None or not (self._span and (tracer := current_tracer())):
             return
         from opentelemetry.trace import Link

@@ -55,7 +55,7 @@ def code_of(source: str) -> CodeType:
 def program(roots: list[str], compiled: bool | Literal["loaded"]) -> bytes:
     """What `BOOTSTRAP` reads. `roots` are the folders that file operations may touch."""
     sources = [] if compiled == "loaded" else _sources(compiled)
-    # Any Python reads version 4, but from 3.14 on, code needs a later one.
+    # Every Python reads marshal version 4, but from Python 3.14 on, code objects need a later version.
     loader, version = (code_of(_LOADER), marshal.version) if compiled else (_LOADER, 4)
     packed = marshal.dumps((loader, roots, sources), version)
     return b"%10d" % len(packed) + packed

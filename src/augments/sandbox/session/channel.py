@@ -33,7 +33,7 @@ class Channel:
         self.lost: str | None = None
         self._outbox: list[bytes] = []
         self.loop = asyncio.get_running_loop()
-        self._alarm: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self.link: socket.socket | None = None
         """The socket on which the worker sends descriptors, if it can."""
         connection.writer.write(program(roots, compiled=connection.same_python))
@@ -44,8 +44,8 @@ class Channel:
 
     async def __aexit__(self, *_: object) -> None:
         self._fail("the session is closed")
-        if self._alarm:
-            self._alarm.cancel()
+        if self._timer:
+            self._timer.cancel()
         self._reading.cancel()
         await asyncio.wait([self._reading])
         await self._unpair()
@@ -63,7 +63,7 @@ class Channel:
     async def _unpair(self) -> None:
         link, self.link = self.link, None
         if link:
-            await on_thread(link.close)  # this closes the descriptors that wait in it, which can block
+            await on_thread(link.close)  # this also closes its queued descriptors, which can block
 
     def call(
         self, operation: str, /, reply_timeout: float = REPLY_TIMEOUT, direct: bool = False, **arguments: Any
@@ -102,19 +102,19 @@ class Channel:
         self._outbox.clear()
 
     def wake_by(self, deadline: float) -> None:
-        """Wake every call at this time of the loop, or earlier. One shared timer costs less than one for each wait."""
-        if self._alarm is None or deadline < self._alarm.when():
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm = self.loop.call_at(deadline, self._ring)
+        """Wake every call by `deadline`, in event loop time. One shared timer costs less than a timer for each wait."""
+        if self._timer is None or deadline < self._timer.when():
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self.loop.call_at(deadline, self._on_timer)
 
-    def _ring(self) -> None:
-        self._alarm = None
+    def _on_timer(self) -> None:
+        self._timer = None
         self._wake_all()
 
     @property
     def congested(self) -> bool:
-        """True if the write buffer holds more than is possible if the worker read all that it acknowledged."""
+        """True if the write buffer is so full that the worker must have acknowledged data that it did not read."""
         return (
             self._connection.writer.transport.get_write_buffer_size() > (len(self._calls) + 1) * 2 * frames.MAX_PAYLOAD
         )

@@ -36,7 +36,10 @@ def listen(path: Path) -> socket.socket | None:
 
 
 def receive(link: socket.socket) -> list[int]:
-    """The descriptors of the next message, unchecked. There is room for all, since closing one can block."""
+    """Return the next message's descriptors, unchecked.
+
+    The buffer fits the most that a message can hold. The kernel would close any that did not fit, which can block.
+    """
     received = array("i")
     try:
         room = socket.CMSG_SPACE(_MOST_IN_A_MESSAGE * received.itemsize)
@@ -50,7 +53,7 @@ def receive(link: socket.socket) -> list[int]:
 def use(received: list[int], work: Callable[[int, int], T]) -> T:
     """Call `work` with the one regular file among the descriptors and its size, and close them. This blocks."""
     try:
-        if not received:  # the kernel drops what this process has no room for
+        if not received:  # the kernel drops descriptors when this process is at its limit
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if len(received) > 1 or not stat.S_ISREG((info := os.fstat(received[0])).st_mode):
             raise ProtocolError("a descriptor that is not one regular file")
@@ -65,7 +68,7 @@ def close(received: list[int]) -> None:
 
 
 def read(offset: int, length: int, descriptor: int, size: int) -> bytes:
-    """Like `write`, it stays within the file's size. That keeps out the files of /proc, which are regular too."""
+    """Read within the file's size, as `write` does. This excludes /proc files, which are regular but have size 0."""
     pieces, end = [], min(offset + length, size)
     while offset < end and (piece := os.pread(descriptor, end - offset, offset)):
         pieces.append(piece)

@@ -34,7 +34,7 @@ class Egress:
 
     @asynccontextmanager
     async def serving(self, session: SandboxSession, channel: Channel, setup: bool) -> AsyncIterator[None]:
-        """Run the proxy. Connections close when the block exits, so none from setup keeps setup's permissions."""
+        """Run the proxy. Connections close when the block exits, so none keeps the setup phase's access."""
         listener = session.site._proxy_listener
         if session.enforcement.level == "none" or not (listener or session.site.loopback):
             raise SandboxUnavailableError(

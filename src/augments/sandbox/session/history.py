@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from augments.sandbox.workspace.syncing import Synced
 
 _SCANS = 3
-"""The most that one capture makes, while a running command keeps moving files."""
+"""The most scans in one capture. A scan is repeated if a running command has moved files."""
 
 
 def _is_in_any(path: str, folders: Container[str]) -> bool:
@@ -133,7 +133,7 @@ class History:
     async def changes(self, since: Snapshot | None, full: bool) -> Changes:
         self._receipts = receipts = replace(self._receipts, version=self._receipts.version + 1)
 
-        def sum_up() -> Changes:
+        def summarize() -> Changes:
             refs = ((path, node) for path, _, node in self._with_refs.differences(tree) if node and is_ref(path))
             self.refs_moved |= any(self._inventory.tree.get(path) != node for path, node in refs)
             self._with_refs, changes = tree, self._compare(tree, missed, since)
@@ -141,24 +141,24 @@ class History:
 
         async with self._tracking:
             tree, missed = await self._capture(lambda path: self._selection.counts(path) or is_ref(path), full)
-            return await on_thread(sum_up)
+            return await on_thread(summarize)
 
     async def save(self, since: Snapshot | None, full: bool) -> tuple[SavedWorkspace, Changes, dict[str, str]]:
         """Return the workspace without placed entries, its changes, and the reason for each path that was not saved."""
 
-        def sum_up() -> tuple[SavedWorkspace, Changes, dict[str, str]]:
+        def summarize() -> tuple[SavedWorkspace, Changes, dict[str, str]]:
             original, baseline = self._inventory.tree, self._baseline
             if since is not None:
-                original = baseline = self._own(Tree.of(since._mapping))
+                original = baseline = self._without_placed(Tree.of(since._mapping))
             holders, is_output = self._inventory.holders, self._selection.is_output
-            saved = SavedWorkspace(self._facts, original, baseline, self._own(tree), holders, is_output)
+            saved = SavedWorkspace(self._facts, original, baseline, self._without_placed(tree), holders, is_output)
             return saved, self._compare(tree, missed, since), missed
 
         async with self._tracking:
             tree, missed = await self._capture(lambda path: not _is_in_any(path, self._selection.placed), full)
-            return await on_thread(sum_up)
+            return await on_thread(summarize)
 
-    def _own(self, tree: Tree) -> Tree:
+    def _without_placed(self, tree: Tree) -> Tree:
         """Drop placed entries and their empty parent folders, which would block placing them again."""
         tree = tree.updated(dict.fromkeys(self._selection.placed))
         for folder in sorted({f for path in self._selection.placed for f in parents(path)[1:]}, reverse=True):
@@ -170,7 +170,7 @@ class History:
         start, selection = self._baseline if since is None else Tree.of(since._mapping), self._selection
         if not ((last := self._compared) and last.start is start and last.rules == selection.state):
             last = _Comparison(start, selection.state, start, start)
-        self._compared = None  # until it is whole again
+        self._compared = None  # invalid until this comparison finishes
         for path, _, node in last.tree.differences(tree):
             last.changes.pop(path, None)
             if selection.counts(path) and (change := self._rebased(change_at(path, start.get(path), node), since)):
@@ -208,7 +208,7 @@ class History:
             made = await on_thread(plan)
             try:
                 await self._tracker.restore(self.channel, made.listing, lambda path: True)
-            except BaseException as error:  # no checkpoint may take a half-written file for the agent's work
+            except BaseException as error:  # no checkpoint may store a half-written file as the agent's work
                 lost = await self.channel.abandon(f"did not finish writing a sync: {str(error) or 'cancelled'}")
                 if isinstance(error, OSError):
                     raise lost from error
@@ -227,6 +227,6 @@ class History:
             listing = self._tracker.listing
             claimed = self.placement.assign(manifest.entries, listing, writable)
             self._selection.placed.update(claimed)
-            for home, rows in self.placement.split(new.tree, listing).items():
-                await self._tracker.bring(self.channel, home, rows)
+            for root, rows in self.placement.split(new.tree, listing).items():
+                await self._tracker.bring(self.channel, root, rows)
             return git_excludes(claimed, listing)

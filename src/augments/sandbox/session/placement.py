@@ -19,27 +19,27 @@ class Reservation(Dir):
 class Placement:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._homes: dict[str, str] = {}
+        self._roots: dict[str, str] = {}
         self._links: dict[str, Node] = {}
         self.claimed: set[str] = set()
         """The workspace paths that belong to the session."""
 
-    def _home(self, path: str) -> str | None:
-        return next((self._homes[known] for known in [path, *reversed(parents(path))] if known in self._homes), None)
+    def _root_of(self, path: str) -> str | None:
+        return next((self._roots[known] for known in [path, *reversed(parents(path))] if known in self._roots), None)
 
     def locate(self, path: str) -> str:
-        return posixpath.join(self._home(path) or self._site.root, path)
+        return posixpath.join(self._root_of(path) or self._site.root, path)
 
     def assign(self, entries: Mapping[str, Entry], listing: Tree, writable: bool) -> list[str]:
         """Assign each new entry to the workspace or the scratch folder. Return the workspace paths that they use."""
         site, before = self._site, set(self.claimed)
         self._links = {}
         for path in sorted(entries):
-            if path in self._homes or self._home(path) == site.files or not self.claimed.isdisjoint(parents(path)):
+            if path in self._roots or self._root_of(path) == site.files or not self.claimed.isdisjoint(parents(path)):
                 continue
             free = writable and self._is_free(path, listing)
             linked = free and site.enforcement.mode == "read-only"
-            self._homes[path] = site.root if free and not linked else site.files
+            self._roots[path] = site.root if free and not linked else site.files
             if linked:
                 self._links |= dict.fromkeys(parents(path)[1:], FOLDER) | {path: link(self.locate(path))}
             if linked or (free and not isinstance(entries[path], Reservation)):
@@ -54,8 +54,8 @@ class Placement:
     def split(self, tree: Tree, listing: Tree) -> dict[str, dict[str, Row]]:
         """Split a tree into what to write in the workspace and what to write in the scratch folder."""
 
-        def part(home: str) -> dict[str, Row]:
-            own = [path for path in tree if self._home(path) == home]
+        def part(root: str) -> dict[str, Row]:
+            own = [path for path in tree if self._root_of(path) == root]
             paths = {*own, *(folder for path in own for folder in parents(path)[1:])}
             return {path: row for path in paths if (row := tree.row(path))}
 

@@ -14,7 +14,7 @@ from augments.sandbox.session.channel import Call, Channel
 from augments.sandbox.worker.frames import CHUNK
 
 MAX_CONNECTIONS = 256
-"""Each takes three descriptors on both sides."""
+"""Each connection uses three descriptors on each side."""
 Server = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]
 
 

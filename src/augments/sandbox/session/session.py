@@ -60,7 +60,7 @@ class SandboxSession(Files):
     """Where commands start: `root`, or the manifest's `workdir` in it."""
     files: Files
     """File operations with the same view as commands: paths are relative to `cwd`, anything that commands can read is
-    readable, and `$TMPDIR` is writable too. With a writable system, so is whatever commands can write.
+    readable, and `$TMPDIR` is writable too. With a writable system, any path that commands can write is writable.
     """
     scratch: str
     """A folder that is writable in every mode, and in no snapshot or diff."""
@@ -324,7 +324,7 @@ class SandboxSession(Files):
         return await self._history.save(since, full_scan)
 
     async def sync(self, *, _receipts: Receipts | None = None) -> "Synced":
-        """Bring in what has changed on the host since the files were copied. It is then no part of `changes`.
+        """Bring in what has changed on the host since the files were copied. `changes` does not include it.
 
         If writing fails or is cancelled half way, the sandbox counts as lost.
         """

@@ -48,7 +48,11 @@ CONTAINER_LIMITS = {"memory": 512 << 20, "cpus": 1.0, "pids": 128}
 
 
 def _machine_limits() -> dict[str, float]:
-    """Default to half the memory, since a JVM's heap alone takes a quarter. Build tools start workers for each core."""
+    """Return the default limits for this machine.
+
+    Memory is half of the machine's, since a JVM's heap alone takes a quarter. `pids` grows with the cores, since build
+    tools start workers for each core.
+    """
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     scaled = {"memory": memory // 2 >> 28 << 28, "cpus": float(cpus), "pids": 256 * cpus}
@@ -81,7 +85,7 @@ class Limits(Spec):
     """Seconds for a background job or a terminal."""
 
     def resolve(self, defaults: Mapping[str, float] = DEFAULT_LIMITS) -> dict[str, float]:
-        """For a backend: memory, cpus and pids, each as set or else its default."""
+        """Return the memory, cpus and pids limits for a backend, with defaults for those that are not set."""
         return {name: getattr(self, name) or default for name, default in defaults.items()}
 
 
@@ -157,15 +161,15 @@ class Overlay(NamedTuple):
 
     base: Tree
     uppers: dict[str, str]
-    """Where the worker can read the upper folders, which have all that was changed. The workspace's own has the key
-    "", and one that is mounted within it has its path and a slash.
+    """The worker's paths to the overlay's upper folders, which hold all changes. The key is "" for the workspace root,
+    and the path plus a slash for an overlay mounted inside the workspace.
     """
     unwanted: Sequence[str] = ()
     """The base's build outputs that do not belong to this workspace."""
 
 
 class Site(ABC):
-    """Paths are as the sandbox sees them."""
+    """A provisioned sandbox: where its workspace is, and how to launch its worker. Paths are as seen from inside."""
 
     root: str
     files: str
@@ -188,7 +192,7 @@ class Site(ABC):
     _files_on_host: Path | None = None
     """Where `files` is on this machine, if the worker runs on this kernel and may send it descriptors."""
     _watched_memory: int | None = None
-    """The memory limit, if it is left to the worker's watchdog."""
+    """The memory limit, if the worker's watchdog must enforce it."""
     _shares_ports: bool = False
     """Whether servers in the sandbox listen on the host's own loopback."""
     _proxy_listener: socket.socket | None = None
@@ -207,7 +211,7 @@ class Site(ABC):
         """Called once the workspace has its files, before any command."""
 
     def _disk_use(self) -> tuple[list[str], list[str]]:
-        """The folders besides the workspace that the disk limit covers, and those within them that it does not."""
+        """Return the folders besides the workspace that count toward the disk limit, and the subfolders to exclude."""
         return [self.files, *filter(None, map(self.environment.get, ("HOME", "TMPDIR")))], []
 
     def _setting_for(self, program: str) -> str:

@@ -17,7 +17,7 @@ from augments.sandbox.workspace.tree import EMPTY, Editor, Row, Tree
 
 _MAX_LISTING = 256 * 1024 * 1024
 _SECOND = 10**9
-# Times are in nanoseconds. A positive one is since the epoch, and any other is relative to the worker's clock.
+# Times are in nanoseconds. A positive time is since the epoch. Zero or less is relative to the worker's clock.
 _NOW, _JUST_BEFORE, _LONG_AGO = 0, -2 * _SECOND, 946_684_800 * _SECOND
 _KINDS = ("file", "dir", "link", "special", "unreadable", "gone")
 
@@ -35,10 +35,10 @@ class Tracker:
         self._base, self._uppers, self._unwanted = overlay or Overlay(EMPTY, {})
         self.store = Store()
         self.listing = self._base
-        """What the workspace holds. A file that has not been read has no content, and there are two more kinds."""
+        """The workspace's entries. Unread files have no content. Entries may also be `special` or `unreadable`."""
         self._stamps: dict[str, str] = {}
         self._unread: set[str] = set()
-        """The paths of the listing that a stored tree cannot have as they are, and some that have gone since."""
+        """Listed paths that cannot be stored yet (unread, special or unreadable). Some may since have been deleted."""
         self._scanned: Channel | None = None
         self.is_behind = False
         """Whether the last capture found that a listed file had gone. It may have been moved."""
