@@ -80,7 +80,7 @@ from .sandbox.capabilities.mcp.servers import McpServer
 from .sandbox.capabilities.memory.capability import MemoryCapability
 from .sandbox.capabilities.plugin.capability import PluginCapability
 from .sandbox.capabilities.registry import Capabilities, register_capability
-from .sandbox.capabilities.review.capability import ReviewCapability
+from .sandbox.capabilities.review import ReviewCapability
 from .sandbox.capabilities.shell.capability import ShellCapability
 from .sandbox.capabilities.shell.tools import RunCommandTool, ShellTools, WriteStdinTool
 from .sandbox.capabilities.shorthands import capability, mcp, plugin, sandbox_tools, skills

@@ -14,7 +14,7 @@ from support.screens import open_screen
 from support.web import serving
 
 from augments import LocalSandbox
-from augments.cli.display.escapes import EscapeFilter
+from augments.cli.relay.escapes import EscapeFilter
 from augments.runner.storage.log import RunLog
 
 MODES = "alternate_on", "mouse_any_flag", "keypad_flag", "cursor_flag", "scroll_region_upper"

@@ -157,7 +157,7 @@ async def test_the_timeout_setting_gives_a_retry(stream, monkeypatch):
 @pytest.mark.parametrize("body", [{"code": 429}, {"code": 529}, {"message": "Overloaded"}])
 def test_the_default_retries_outlast_a_per_minute_quota(body):
     failure = diagnose(UpstreamError(body))
-    assert failure.passing and sum(map(failure.delay, range(1, 6))) > 60
+    assert failure.transient and sum(map(failure.delay, range(1, 6))) > 60
 
 
 @pytest.mark.parametrize(

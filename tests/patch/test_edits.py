@@ -166,6 +166,6 @@ def test_a_large_file_takes_many_hunks_without_numbers(edit):
 
 
 def test_the_work_of_searching_is_bounded(edit, monkeypatch):
-    monkeypatch.setattr("augments.patch.limits.MAX_STEPS", 10_000)
+    monkeypatch.setattr("augments.patch.placing.MAX_STEPS", 10_000)
     with pytest.raises(PatchError, match="limit of 10,000 line comparisons"):
         edit(b"x\n" * 1000, "@@\n" + "-x\n" * 100)

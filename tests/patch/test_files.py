@@ -5,8 +5,7 @@ import re
 import pytest
 
 from augments.core.errors import PatchError
-from augments.patch.limits import MAX_PATCH_CHARS, MAX_PATCH_LINES
-from augments.patch.patch import parse_patch
+from augments.patch.patch import MAX_PATCH_CHARS, MAX_PATCH_LINES, parse_patch
 from augments.patch.tree import FileState
 
 A, B = FileState(b"a\n"), FileState(b"b\n")

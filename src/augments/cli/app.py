@@ -8,21 +8,21 @@ from importlib import import_module
 
 import typer
 
-from augments.cli.display.terminal import exit_code, one_line, report, warn
+from augments.cli.display.terminal import one_line, report, warn
+from augments.cli.process import exit_code
 from augments.core.errors import AugmentsError
 from augments.core.state_dir import APPLYING, state_root
 
 _COMMANDS = {
     "init": "agent_file",
-    **dict.fromkeys(("run", "resume"), "run"),
-    "chat": "chat",
+    **dict.fromkeys(("run", "resume", "chat"), "run"),
     "batch": "batch",
     **dict.fromkeys(("eval", "export"), "eval"),
     **dict.fromkeys(("diff", "apply", "undo"), "apply"),
     **dict.fromkeys(("runs", "show", "rewind", "gc"), "runs"),
     "shell": "shell",
-    **dict.fromkeys(("exec", "mcp"), "exec"),
-    "acp": "acp",
+    "exec": "exec",
+    **dict.fromkeys(("mcp", "acp"), "serve"),
     **dict.fromkeys(("validate", "schema"), "agent_file"),
     **{name: name for name in ("review", "doctor", "memory", "secret")},
 }

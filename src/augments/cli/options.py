@@ -31,6 +31,8 @@ Mode = Annotated[
     str | None, typer.Option("--mode", metavar="MODE", help="read-only, workspace-write or danger-full-access.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Concurrency = Annotated[int, typer.Option(metavar="N", min=1, help="How many run at once.")]
+Allow = Annotated[list[str] | None, typer.Option(metavar="HOST", help="Let commands reach this host. Repeatable.")]
 
 MODEL = {
     "model": Annotated[str | None, typer.Option(metavar="NAME", help="Such as openai/gpt-5.5.")],
@@ -49,7 +51,7 @@ SANDBOX = {
     "gpus": Annotated[str | None, typer.Option(metavar="COUNT", help="Let commands use GPUs: a number, or all.")],
 }
 NETWORK = {
-    "allow": Annotated[list[str] | None, typer.Option(metavar="HOST", help="Let commands reach it. Repeatable.")],
+    "allow": Allow,
     "allow_private": Annotated[
         list[str] | None, typer.Option(metavar="HOST", help="The same, for a name with a private address.")
     ],

@@ -115,7 +115,10 @@ def _pass_at_plot(scores: Sequence[Score]) -> str:
     parts += [f'<text x="{x}" y="158" text-anchor="middle">{k}</text>' for k, x in xs.items()]
     parts.append('<text x="220" y="176" text-anchor="middle">pass@k: one of k attempts passes</text>')
     for index, score in enumerate(scores):
-        points, colour = [(xs[k], round(140 - 130 * v, 1)) for k, v in score.pass_at.items()], _COLOURS[index % 6]
+        points, colour = (
+            [(xs[k], round(140 - 130 * v, 1)) for k, v in score.pass_at.items()],
+            _COLOURS[index % len(_COLOURS)],
+        )
         line = " ".join(f"{x},{y}" for x, y in points)
         parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
         parts += [f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in points]

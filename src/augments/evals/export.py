@@ -9,18 +9,18 @@ from typing import Any
 
 from augments.core import events, journal
 from augments.core.events import Event, Item, calls_in, text_of
-from augments.models.history import is_from_model
+from augments.models.history import chat_calls, is_from_model
 from augments.runner.conversation import Conversation
 from augments.runner.storage.saved_run import SavedRun
 
 Json = dict[str, Any]
 
 
-def _present(**fields: Any) -> Json:
+def _without_none(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _said(items: Iterable[Item]) -> str:
+def _assistant_text(items: Iterable[Item]) -> str:
     return "\n\n".join(text_of(item) for item in items if item.get("role") == "assistant")
 
 
@@ -62,7 +62,9 @@ def atif(logged: Sequence[Event], about: Json) -> Json:
 
     def add(event: Event, source: str, message: str, at: int | None = None, **more: Any) -> None:
         when = datetime.fromtimestamp(event.time, UTC).isoformat()
-        steps.insert(len(steps) if at is None else at, _present(timestamp=when, source=source, message=message, **more))
+        steps.insert(
+            len(steps) if at is None else at, _without_none(timestamp=when, source=source, message=message, **more)
+        )
 
     for event in logged:
         match event:
@@ -72,7 +74,10 @@ def atif(logged: Sequence[Event], about: Json) -> Json:
                     add(event, source, text_of(item))
             case events.TurnStarted():
                 model = event.model or model
-                agent = _present(model_name=model, tool_definitions=event.schemas and _functions(event.schemas)) | agent
+                agent = (
+                    _without_none(model_name=model, tool_definitions=event.schemas and _functions(event.schemas))
+                    | agent
+                )
                 if event.instructions and event.instructions != prompt:
                     add(event if prompt else logged[0], "system", event.instructions, None if prompt else 0)
                     prompt = event.instructions
@@ -83,9 +88,9 @@ def atif(logged: Sequence[Event], about: Json) -> Json:
                 counts = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
                 listed = [{"tool_call_id": c["call_id"], "function_name": c["name"], **_arguments(c)} for c in calls]
                 more: Json = {"tool_calls": listed, "observation": {"results": [*results.values()]}} if calls else {}
-                metrics = _present(**counts, cached_tokens=usage.cached_tokens, cost_usd=usage.cost)
-                more |= _present(model_name=model, reasoning_content=_reasoning(event.items), metrics=metrics)
-                add(event, "agent", _said(event.items), **more)
+                metrics = _without_none(**counts, cached_tokens=usage.cached_tokens, cost_usd=usage.cost)
+                more |= _without_none(model_name=model, reasoning_content=_reasoning(event.items), metrics=metrics)
+                add(event, "agent", _assistant_text(event.items), **more)
             case events.ToolFinished() if event.call_id in results:
                 results[event.call_id] |= {"content": event.output, "extra": {"success": event.success}}
             case events.SubagentEvent():
@@ -98,13 +103,13 @@ def atif(logged: Sequence[Event], about: Json) -> Json:
                 how = {"context_management": {"type": "compaction", "boundary": "replace"}}
                 add(event, "system", event.reason, observation=kept, extra=how)
     usage, run_id = saved.usage, saved.start and saved.start.run_id
-    return _present(
+    return _without_none(
         schema_version="ATIF-v1.7",
         session_id=run_id,
         trajectory_id=run_id,
         agent=agent,
         steps=[{"step_id": number, **step} for number, step in enumerate(steps, start=1)],
-        final_metrics=_present(
+        final_metrics=_without_none(
             total_prompt_tokens=usage.input_tokens,
             total_completion_tokens=usage.output_tokens,
             total_cached_tokens=usage.cached_tokens,
@@ -112,7 +117,7 @@ def atif(logged: Sequence[Event], about: Json) -> Json:
             total_steps=len(steps),
         ),
         subagent_trajectories=[atif(own, {}) for own in inner.values()] or None,
-        extra=_present(**_verdict(saved), status=saved.ending and saved.ending.status) | about,
+        extra=_without_none(**_verdict(saved), status=saved.ending and saved.ending.status) | about,
     )
 
 
@@ -159,12 +164,8 @@ def _messages(items: Sequence[Item]) -> Iterator[Json]:
     for from_model, group in groupby(items, key=is_from_model):
         own = [*group]
         if from_model:
-            calls = [
-                {"id": c["call_id"], "type": "function", "function": {"name": c["name"], "arguments": c["arguments"]}}
-                for c in calls_in(own)
-            ]
-            extra = _present(reasoning_content=_reasoning(own), tool_calls=calls or None)
-            yield {"role": "assistant", "content": _said(own), **extra}
+            extra = _without_none(reasoning_content=_reasoning(own), tool_calls=chat_calls(own) or None)
+            yield {"role": "assistant", "content": _assistant_text(own), **extra}
         for item in () if from_model else own:
             if item.get("type") == "function_call_output":
                 yield {"role": "tool", "tool_call_id": item["call_id"], "content": text_of(item)}

@@ -96,13 +96,9 @@ class HarborTask(EvalTask):
         return agent.replace(sandbox={"type": "docker", "limits": limits, **kept, **self.container}, workspace=files)
 
 
-def is_task(folder: Path) -> bool:
-    return (folder / "task.toml").is_file()
-
-
 def task_folders(top: Path) -> Iterator[Path]:
     """A link to a folder counts as that folder, unless it leads in a circle."""
-    if is_task(top):
+    if (top / "task.toml").is_file():
         yield top
         return
     above = {folder.resolve() for folder in (top, *top.parents)}
@@ -116,7 +112,7 @@ def read_task(folder: Path, id: str, build: bool) -> HarborTask:
     try:
         given = tomllib.loads(_text(file))
         config = _Config.model_validate(given)
-        if needs := [*_unsupported(given, config, folder, build)]:
+        if needs := [*_unsupported(given, config, folder)]:
             raise Unsupported(f"{folder}: not supported: {'; '.join(needs)}")
         for part in ("tests", "solution", "environment"):
             if not (folder / part).resolve().is_relative_to(folder.resolve()):
@@ -132,7 +128,7 @@ def _text(file: Path) -> str:
     return read_text(file, MAX_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unsupported(given: dict[str, Any], config: _Config, folder: Path, build: bool) -> Iterator[str]:
+def _unsupported(given: dict[str, Any], config: _Config, folder: Path) -> Iterator[str]:
     version, environment = str(given.get("schema_version", given.get("version", "1"))), config.environment
     if tuple(map(int, re.findall(r"\d+", version)[:2])) > _NEWEST_SCHEMA:
         yield f"schema_version {version}"

@@ -3,18 +3,16 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Self
 
 from augments.core.errors import ConfigError
-from augments.evals import statistics
 from augments.evals.display import page, table
 from augments.evals.results import FORMAT, RUNS, Attempt, Plan, ResultsFolder
-from augments.evals.scores import Comparison, Score
+from augments.evals.scores import Comparison, Score, compare, score_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +66,8 @@ class Report:
         own = {name: [attempt for attempt in attempts if attempt.agent == name] for name in agents}
         is_whole = len(attempts) == len(links) * len(agents) * each
         report = cls(
-            scores={name: _score(name, own[name], len(links), each) for name in agents},
-            comparisons=[c for a, b in combinations(agents, 2) if (c := _compare(b, own[b], a, own[a]))],
+            scores={name: score_of(name, own[name], len(links), each) for name in agents},
+            comparisons=[c for a, b in combinations(agents, 2) if (c := compare(b, own[b], a, own[a]))],
             attempts=attempts,
             tasks=len(links),
             spent=spent,
@@ -98,59 +96,10 @@ def _check_shards(plans: dict[Path, Plan]) -> None:
             "number of attempts": (plan.attempts, first.attempts),
             "number of shards": (plan.shard[1], first.shard[1]),
         }
-        for what in (what for what, (one, other) in pairs.items() if one != other):
-            raise ConfigError(f"{path} and {first_path} differ in their {what}, so they cannot be merged")
+        if differing := [what for what, (one, other) in pairs.items() if one != other]:
+            raise ConfigError(f"{path} and {first_path} differ in their {differing[0]}, so they cannot be merged")
     count, found = first.shard[1], Counter(plan.shard[0] for plan in plans.values())
-    for number in (number for number, times in found.items() if times > 1):
-        raise ConfigError(f"shard {number}/{count} is there twice")
+    if repeated := [number for number, times in found.items() if times > 1]:
+        raise ConfigError(f"shard {repeated[0]}/{count} is there twice")
     if missing := [f"{number}/{count}" for number in range(1, min(count, 10_000) + 1) if number not in found]:
         raise ConfigError(f"these shards are missing: {', '.join(missing[:20])}")
-
-
-def _tallies(attempts: Iterable[Attempt]) -> dict[str, statistics.Tally]:
-    tallies: dict[str, statistics.Tally] = {}
-    for attempt in (attempt for attempt in attempts if attempt.outcome != "error"):
-        passed, tried = tallies.get(attempt.task, (0, 0))
-        tallies[attempt.task] = passed + (attempt.outcome == "passed"), tried + 1
-    return tallies
-
-
-def _score(name: str, attempts: list[Attempt], tasks: int, each: int) -> Score:
-    counts, tallies = Counter(attempt.outcome for attempt in attempts), [*_tallies(attempts).values()]
-    rate, interval = statistics.pass_rate(tallies) if tallies else (None, None)
-    judged = [attempt for attempt in attempts if attempt.outcome != "error"]
-
-    def mean(measure: str) -> float | None:
-        values = [getattr(attempt, measure) for attempt in judged]
-        return fmean(values) if values and None not in values else None
-
-    ks = [k for k in range(1, each + 1) if k <= 10 or k == each or k.bit_count() == 1]
-    return Score(
-        agent=name,
-        passed=counts["passed"],
-        failed=counts["failed"],
-        errors=counts["error"],
-        missing=tasks * each - len(attempts),
-        pass_rate=rate,
-        interval=interval,
-        pass_at={k: chance for k in ks if (chance := statistics.pass_at(k, tallies)) is not None},
-        **{measure: mean(measure) for measure in ("reward", "tokens", "cost", "turns", "seconds", "tool_errors")},
-    )
-
-
-def _compare(name: str, own: list[Attempt], baseline: str, theirs: list[Attempt]) -> Comparison | None:
-    ours, other = _tallies(own), _tallies(theirs)
-    differences = [passed / tried - other[id][0] / other[id][1] for id, (passed, tried) in ours.items() if id in other]
-    if not differences:
-        return None
-    wins, losses = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
-    return Comparison(
-        agent=name,
-        baseline=baseline,
-        difference=fmean(differences),
-        interval=statistics.paired_interval(differences),
-        wins=wins,
-        losses=losses,
-        ties=len(differences) - wins - losses,
-        p_value=statistics.sign_test(wins, losses),
-    )

@@ -127,6 +127,7 @@ class ResultsFolder:
             raise StateError(f"{self.path / PLAN} is damaged; run the evaluation's command again") from error
 
     def _lines(self) -> Iterator[tuple[Attempt, dict[str, Any]]]:
+        """Yield each line. An attempt has one from when its run started, and one with a `status` from its end."""
         with suppress(FileNotFoundError), (self.path / RESULTS).open("rb") as file:
             for line in file:
                 try:
@@ -137,14 +138,10 @@ class ResultsFolder:
                     continue
                 yield attempt, given.get("metadata", {})
 
-    def attempts(self) -> Iterator[Attempt]:
-        """Every line. An attempt has one when its run starts, and one with a `status` when it has ended."""
-        return (attempt for attempt, _ in self._lines())
-
     def latest(self, plan: Plan) -> tuple[dict[str, Attempt], float]:
         """By key, how each attempt of the plan last ended. And what all attempts have cost, planned or not."""
         found, spent = {}, 0.0
-        for attempt in (attempt for attempt in self.attempts() if attempt.status):
+        for attempt in (attempt for attempt, _ in self._lines() if attempt.status):
             spent += attempt.cost or 0
             if plan.has(attempt):
                 found[attempt.key] = attempt

@@ -39,7 +39,7 @@ class TaskSet:
     ) -> None:
         self.path = Path(os.path.abspath(path))
         self._only, self._check, self._build = only, as_check(check), build
-        self._changes = {"keep_jobs": True} if keep_jobs else {}
+        self._keep_jobs = keep_jobs
         self._file = None if self.path.is_dir() else TaskFile(Path(path), trust)
         self._folders = [] if self._file else self._find_folders(skip_unsupported)
         if self._folders and not trust:
@@ -81,7 +81,7 @@ class TaskSet:
         for task in self._file or folders:
             if self._is_wanted(task.id):
                 check = task.check or self._check
-                check = check.replace(**self._changes) if check and self._changes else check
+                check = check.replace(keep_jobs=True) if check and self._keep_jobs else check
                 yield task if check is task.check else task.replace(check=check)
 
 

@@ -1,12 +1,14 @@
-"""The notes of one scope, as a caller sees them."""
+"""`Memory`: the async API for the notes of one scope, and the thread that its blocking calls run on."""
 
+import asyncio
 import builtins
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from augments.core.errors import ConfigError
-from augments.memory.connection import Connection
+from augments.core.errors import ConfigError, StateError
 from augments.memory.limits import (
     MAX_BULK_NOTES,
     MAX_QUESTION_CHARS,
@@ -24,7 +26,43 @@ from augments.memory.terms import question_terms
 if TYPE_CHECKING:  # it needs the extra
     from augments.memory.hybrid import HybridSearch
 
-_ALL = 2**62
+
+T = TypeVar("T")
+
+
+class Connection:
+    """Runs calls one at a time, in order. A call that is cancelled after it has started still completes."""
+
+    def __init__(self, connect: Callable[[], Records]) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="augments-memory")
+        self._connect = connect
+        self._open = False
+
+    async def __aenter__(self) -> Self:
+        self._records = self._thread.submit(self._connect)
+        try:
+            await asyncio.wrap_future(self._records)
+        except BaseException:
+            self._thread.submit(self._close)
+            self._thread.shutdown(wait=False)
+            raise
+        self._open = True
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._open = False
+        closed = self._thread.submit(self._close)
+        self._thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closed))
+
+    async def run(self, call: Callable[[Records], T]) -> T:
+        if not self._open:
+            raise StateError("this memory is closed; use it inside its `async with store.open()` block")
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call, self._records.result())
+
+    def _close(self) -> None:
+        if not self._records.cancelled() and not self._records.exception():
+            self._records.result().close()
 
 
 class Memory:
@@ -60,7 +98,7 @@ class Memory:
     async def search(self, question: str, *, type: MemoryType | None = None, limit: int = 10) -> builtins.list[Hit]:
         """The notes that best answer a plain question, best first. No character in it is an operator."""
         question = checked_text(question, "a question", MAX_QUESTION_CHARS)
-        limit, type = checked_limit(limit), _filter(type)
+        limit, type = checked_limit(limit), _optional_type(type)
         if not (terms := question_terms(question)) or not limit:
             return []
         if not (hybrid := self._hybrid):
@@ -78,7 +116,7 @@ class Memory:
 
     async def list(self, *, type: MemoryType | None = None, limit: int | None = None) -> builtins.list[Note]:
         """The notes, newest first."""
-        type, most = _filter(type), checked_limit(_ALL if limit is None else limit)
+        type, most = _optional_type(type), _optional_limit(limit)
         return await self._run(lambda records: records.newest(self._scope, type, most))
 
     async def forget(self, id: str) -> bool:
@@ -95,7 +133,7 @@ class Memory:
 
     async def unconsolidated(self, *, limit: int | None = None) -> builtins.list[Note]:
         """The notes that no summary covers yet, oldest first."""
-        most = checked_limit(_ALL if limit is None else limit)
+        most = _optional_limit(limit)
         return await self._run(lambda records: records.uncovered(self._scope, most))
 
     async def consolidate(self, text: str, *, covers: Iterable[str], revision: int) -> Summary:
@@ -119,8 +157,12 @@ class Memory:
         return Summary(text, revision + 1)
 
 
-def _filter(type: MemoryType | None) -> MemoryType | None:
+def _optional_type(type: MemoryType | None) -> MemoryType | None:
     return None if type is None else checked_type(type)
+
+
+def _optional_limit(limit: int | None) -> int:
+    return checked_limit(sys.maxsize if limit is None else limit)
 
 
 def _checked_list(items: Iterable[Any], name: str) -> Iterable[Any]:

@@ -13,11 +13,10 @@ from pydantic import PlainSerializer, PlainValidator, SerializationInfo, Validat
 from augments.core.errors import needing_extra
 from augments.core.registry import Registry
 from augments.core.spec import Spec, anchor, relate
-from augments.memory.connection import Connection
 from augments.memory.limits import checked_scope
 from augments.memory.notes import ScopeInfo
 from augments.memory.records import Records
-from augments.memory.scope import Memory
+from augments.memory.scope import Connection, Memory
 
 if TYPE_CHECKING:  # it needs the extra
     from augments.memory.hybrid import HybridSearch

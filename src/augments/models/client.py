@@ -11,13 +11,13 @@ import agents
 from openai import AsyncOpenAI
 
 from augments.core.errors import AugmentsError, ContextError, ModelError
-from augments.core.events import Event, Item, ModelRetried, Notice, TextDelta, Usage, text_of
+from augments.core.events import Event, Item, ModelRetried, Notice, TextDelta, Usage
 from augments.core.tasks import active_timeout
 from augments.core.tokens import fetch_vocabulary
 from augments.models.endpoint import Endpoint, resolve
 from augments.models.facts import Facts, look_up, served_window
 from augments.models.failures import Failure, NotStreamed, RequestRefused, diagnose
-from augments.models.history import readable
+from augments.models.history import readable, reply_text
 from augments.models.player import Player
 from augments.models.providers import connect
 from augments.models.schemas import portable
@@ -53,7 +53,7 @@ class Client:
         self._endpoint: Endpoint | None = None
         self._openai: AsyncOpenAI | None = None
         self._player = Player(model) if isinstance(model, ScriptedModel) else None
-        self._reached, self._streams_unwatched, self._warning = False, True, ""
+        self._reached, self._always_streams, self._warning = False, True, ""
         if self._player:
             self._wire: Wire = SdkWire(self._player)
             recorded = self._player.recording.window if self._player.recording else None
@@ -64,7 +64,7 @@ class Client:
             name = getattr(model, "model", None)
             self._wire = SdkWire(model)
             self.spec = ModelSpec(name=name if name and isinstance(name, str) else type(model).__name__)
-            self._streams_unwatched = type(model).__module__.startswith("agents.")  # a user's class may not stream
+            self._always_streams = type(model).__module__.startswith("agents.")  # a user's class may not stream
         else:
             self.spec = ModelSpec(name=model) if isinstance(model, str) else model
             self._endpoint = resolve(self.spec)
@@ -138,7 +138,7 @@ class Client:
         return dataclasses.replace(request, items=items, tools=tools, cache_key=cache_key)
 
     async def _attempt(self, request: Request, emit: Emit | None, most_tokens: int) -> Reply:
-        streams = self.spec.stream and (emit is not None or self._streams_unwatched)
+        streams = self.spec.stream and (emit is not None or self._always_streams)
         size, idle, has_begun = 0, self.spec.idle_timeout, False
 
         def progress(text: str, added: int) -> None:
@@ -158,7 +158,7 @@ class Client:
                 reply = await self._traced(request, progress if streams else None)
         except _TooLong:
             return Reply(ending="cut", output_tokens=size // _CHARACTERS_PER_TOKEN)
-        if emit and not size and (text := "".join(text_of(i) for i in reply.items if i["type"] == "message")):
+        if emit and not size and (text := reply_text(reply.items)):
             emit(TextDelta(text=text))
         return reply
 
@@ -202,7 +202,7 @@ class Client:
             refusal = RequestRefused(self._explain(summary, unreachable=False, attempts=attempt))
             refusal.complaint = summary
             raise refusal from error
-        if not failure.passing or attempt > retries:
+        if not failure.transient or attempt > retries:
             raise ModelError(self._explain(summary, failure.unreachable, attempt)) from error
         return ModelRetried(attempt=attempt, delay=failure.delay(attempt), error=summary)
 

@@ -67,6 +67,10 @@ class Endpoint:
     """Whether it is the provider's own service, which shows that this machine uses the internet."""
 
     @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+    @property
     def about(self) -> Provider:
         return _PROVIDERS.get(self.provider, Provider())
 

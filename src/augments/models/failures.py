@@ -10,12 +10,13 @@ from augments.core.errors import ModelError
 from augments.core.text import clip
 
 NOT_JSON = "its reply is not the JSON that this API gives; check base_url and api"
+ENDED_EARLY = "the stream ended before the reply did"
 _MAX_DELAY = 60.0
-_BROKEN_LINK = {"APIConnectionError", "TransportError", "ClientConnectionError", "ClientPayloadError"}
-_BROKEN_LINK |= {"ConnectionError", "TimeoutError", "JSONDecodeError", "HTTPClientError", "ProtocolError"}
+_CONNECTION_ERRORS = {"APIConnectionError", "TransportError", "ClientConnectionError", "ClientPayloadError"}
+_CONNECTION_ERRORS |= {"ConnectionError", "TimeoutError", "JSONDecodeError", "HTTPClientError", "ProtocolError"}
 _REPLY_FIELDS = ("choices", "output", "usage")
 _BUSY = re.compile(r"overloaded|rate.?limit|throttl", re.IGNORECASE)
-_PASSING = re.compile(r"server_error|api_error|internalServer|ended before|has no choices", re.IGNORECASE)
+_TRANSIENT = re.compile(r"server_error|api_error|internalServer|ended before|has no choices", re.IGNORECASE)
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum (context|model|prompt) length|(prompt|input) is too long"
     r"|exceeds? (the |your )?(available |model's |maximum )?context (window|size|limit|length)|request_too_large"
@@ -48,7 +49,7 @@ class WholeReply(Exception):
         self.body = body
 
     @classmethod
-    def behind(cls, error: Exception) -> dict[str, Any]:
+    def unwrap(cls, error: Exception) -> dict[str, Any]:
         """The reply that this error wraps. Any other error is raised."""
         for cause in causes(error):
             if isinstance(cause, cls):
@@ -66,7 +67,7 @@ class RequestRefused(ModelError):
 class Failure:
     summary: str
     status: int | None
-    passing: bool
+    transient: bool
     busy: bool
     """Whether it is a rate limit or an overload."""
     unreachable: bool
@@ -96,14 +97,14 @@ def diagnose(error: Exception) -> Failure:
     whole = " ".join(f"{link} {getattr(link, 'body', '')}" for link in chain)
     busy = status in (429, 529) or (status is None and bool(_BUSY.search(whole)))
     if status:
-        passing = (status in (408, 429) or status >= 500) and "insufficient_quota" not in whole
+        transient = (status in (408, 429) or status >= 500) and "insufficient_quota" not in whole
     else:
-        passing = busy or bool(kinds & _BROKEN_LINK or _PASSING.search(whole))
+        transient = busy or bool(kinds & _CONNECTION_ERRORS or _TRANSIENT.search(whole))
     overflow = status == 413 or (status != 429 and bool(_OVERFLOW.search(whole)))
     window = int(limit[limit.lastindex or 0]) if (limit := _WINDOW.search(whole)) else None
     unreachable = bool(kinds & {"ConnectError", "EndpointConnectionError"})
     return Failure(
-        _summary(chain, status), status, passing, busy, unreachable, _retry_after(chain, whole), overflow, window
+        _summary(chain, status), status, transient, busy, unreachable, _retry_after(chain, whole), overflow, window
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
-from augments.core.events import Item, text_of
+from augments.core.events import Item, calls_in, text_of
 
 _COMPLAINTS = 4
 """How many different refusals of one request are answered with a repair."""
@@ -21,6 +21,18 @@ _ABOUT_CONTENT = re.compile(
 def is_from_model(item: Item) -> bool:
     kind = item.get("type") or ""
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+
+
+def reply_text(items: Sequence[Item]) -> str:
+    return "".join(text_of(item) for item in items if item.get("type") == "message")
+
+
+def chat_calls(items: Sequence[Item]) -> list[Item]:
+    """Return the tool calls among the items, in the Chat Completions format."""
+    return [
+        {"id": call["call_id"], "type": "function", "function": {"name": call["name"], "arguments": call["arguments"]}}
+        for call in calls_in(items)
+    ]
 
 
 def readable(items: Sequence[Item], can_read: Callable[[Item], bool]) -> list[Item]:

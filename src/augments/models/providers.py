@@ -10,7 +10,7 @@ from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from augments.core.errors import ModelError
 from augments.models.endpoint import Endpoint
-from augments.models.failures import NOT_JSON, WholeReply
+from augments.models.failures import ENDED_EARLY, NOT_JSON, WholeReply
 from augments.models.wires.base import Wire
 from augments.models.wires.chat import OpenAIChatWire, without_ambient_headers
 from augments.models.wires.sdk import ResponsesWire
@@ -32,7 +32,7 @@ def connect(endpoint: Endpoint) -> tuple[Wire, AsyncOpenAI | None]:
     if endpoint.api == "chat":
         return OpenAIChatWire(endpoint, client), client
     # OpenAI's own items are left unmarked, so that `result.history` is also valid input for its API.
-    origin = f"{endpoint.provider}/{endpoint.model}" if endpoint.base_url else None
+    origin = endpoint.name if endpoint.base_url else None
     return ResponsesWire(OpenAIResponsesModel(endpoint.model, client), origin, client.close), client
 
 
@@ -45,7 +45,7 @@ def _through_any_llm(endpoint: Endpoint) -> Wire:
         return any_llm.AnyLLMChatWire(endpoint)
     from agents.extensions.models.any_llm_model import AnyLLMModel
 
-    client, name = getattr(any_llm.create(endpoint), "client", None), f"{endpoint.provider}/{endpoint.model}"
+    client, name = getattr(any_llm.create(endpoint), "client", None), endpoint.name
     if endpoint.base_url and isinstance(client, AsyncOpenAI):  # it has no ambient headers
         return ResponsesWire(OpenAIResponsesModel(endpoint.model, client), name, client.close)
     model = AnyLLMModel(name, base_url=endpoint.base_url, api_key=endpoint.api_key, api="responses")
@@ -81,7 +81,7 @@ class _WholeStream(httpx2.AsyncByteStream):
             finished, tail = finished or bool(_FINISHED.search(tail + chunk)), (tail + chunk)[-40:]
             yield chunk
         if not finished:
-            raise httpx2.RemoteProtocolError("the stream ended before the reply did")
+            raise httpx2.RemoteProtocolError(ENDED_EARLY)
 
     async def aclose(self) -> None:
         await self._inner.aclose()

@@ -11,6 +11,7 @@ from augments.core import events, journal
 from augments.core.documents import SourceFile
 from augments.core.errors import FileFormatError, ModelError, StateError
 from augments.core.text import clip, decode
+from augments.models.history import reply_text
 from augments.models.script import ScriptedModel, Turn
 
 # What differs between two runs that did the same: durations, clock times, addresses, and random names.
@@ -55,20 +56,16 @@ class Recording:
         if not self._replies:
             raise FileFormatError(f"{path} has no reply of a model")
 
-    def _calls(self, index: int) -> list[events.Item]:
-        return [item for item in self._replies[index] if item.get("type") == "function_call"]
-
     def turns(self) -> tuple[Turn, ...]:
         turns = []
-        for index, items in enumerate(self._replies):
-            said = "".join(events.text_of(item) for item in items if item.get("type") == "message")
-            calls = [{call["name"]: call["arguments"]} for call in self._calls(index)]
-            turns.append(Turn(say=said or (None if calls else ""), call=tuple(calls)))
+        for items in self._replies:
+            calls = [{call["name"]: call["arguments"]} for call in events.calls_in(items)]
+            turns.append(Turn(say=reply_text(items) or (None if calls else ""), call=tuple(calls)))
         return tuple(turns)
 
     def compare(self, turn: int, results: list[str]) -> None:
         """Raise if the results of this turn's calls are not those of the recording."""
-        for call, now in zip(self._calls(turn - 1) if turn else (), results, strict=False):
+        for call, now in zip(events.calls_in(self._replies[turn - 1]) if turn else (), results, strict=False):
             then = self._results[turn - 1].get(call["call_id"])
             if then is not None and _NOISE.sub("", then) != _NOISE.sub("", now):
                 lines = unified_diff(then.splitlines(), now.splitlines(), "recorded", "now", lineterm="", n=1)

@@ -9,10 +9,13 @@ from pathlib import PurePosixPath
 from augments.core.errors import PatchError
 from augments.patch.envelope import FILE_MARKER, read_envelope, unindent_markers
 from augments.patch.extent import starts_file
-from augments.patch.limits import MAX_PATCH_CHARS, MAX_PATCH_LINES, MAX_PATH_CHARS
 from augments.patch.sections import Hunk, Names, Section
 from augments.patch.tree import FileState, Tree
 from augments.patch.unified import read_unified
+
+MAX_PATCH_CHARS = 4_000_000
+MAX_PATCH_LINES = 200_000
+MAX_PATH_CHARS = 4096
 
 
 @dataclass(frozen=True)

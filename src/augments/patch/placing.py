@@ -8,9 +8,25 @@ from functools import cached_property
 
 from augments.core.errors import PatchError
 from augments.patch.document import comparable
-from augments.patch.limits import Budget
 from augments.patch.mismatch import ambiguous, not_found
 from augments.patch.sections import Hunk
+
+MAX_STEPS = 20_000_000
+
+
+class Budget:
+    """Caps the work that grows faster than the input. A step is about one comparison of two lines."""
+
+    def __init__(self) -> None:
+        self._left = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise PatchError(
+                f"placing the hunks takes more than the limit of {MAX_STEPS:,} line comparisons. "
+                "Give exact line numbers and one section for each file, or send smaller patches."
+            )
 
 
 def _as_displayed(text: str) -> str:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from augments.core.errors import PatchError
 from augments.core.git import blob_id
 from augments.patch.document import BOM, RAW_BYTE, Document
-from augments.patch.limits import Budget
-from augments.patch.placing import Placer
+from augments.patch.placing import Budget, Placer
 from augments.patch.sections import Hunk, Line, Section
 
 

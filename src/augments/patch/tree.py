@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from augments.core.errors import PatchError
 from augments.patch.document import Document, read_document
-from augments.patch.limits import Budget
+from augments.patch.placing import Budget
 from augments.patch.sections import Names, Section
 from augments.patch.splicing import edit, is_blob, replay
 

@@ -4,6 +4,7 @@ import re
 
 from acp import schema
 
+from augments.cli.display.terminal import first_line
 from augments.core.text import printable
 
 Block = (
@@ -29,8 +30,7 @@ def escaped(text: str) -> str:
 
 
 def headline(text: str) -> str:
-    first, _, rest = printable(text).strip().partition("\n")
-    return first[:120] + " ..." * bool(rest or first[120:])
+    return first_line(printable(text))
 
 
 def prose(text: str) -> schema.ContentToolCallContent:

@@ -117,7 +117,8 @@ class Server:
                 if stored.run_id != session_id:
                     raise UnknownRunError(f"there is no session {session_id!r}; give a run's whole id")
                 _check_folder(session_id, stored.changes.origins.get("."), folder)
-                await session.aclose() if session else None
+                if session:
+                    await session.aclose()
                 session = await self._open(folder, session_id, mcp_servers)
             session.editor.show(commands.advertised())
             await session.replay()

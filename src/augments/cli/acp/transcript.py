@@ -15,6 +15,7 @@ from augments.core import events
 from augments.core.events import Event
 from augments.core.text import encodable, encodable_json
 from augments.core.tools import ASK_USER, HOST_TOOL, Effect
+from augments.models.history import reply_text
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.runner.storage.log import RunLog
 from augments.runner.storage.timeline import _between
@@ -168,7 +169,7 @@ class Transcript:
         return schema.ToolCallStart(tool_call_id=id, **fields)
 
     def _reply(self, event: events.ModelReplied) -> Iterator[Update]:
-        text = "".join(events.text_of(item) for item in event.items if item.get("type") == "message")
+        text = reply_text(event.items)
         if text and not self._is_streaming:
             yield self._text(text)
         self._is_streaming = False

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import can_ask, interruptible, say, show, warn
+from augments.cli.display.terminal import can_ask, say, show, warn
+from augments.cli.process import interruptible
 from augments.cli.prompts import confirm
 from augments.core.errors import AugmentsError, ConfigError, SandboxUnavailableError
 
@@ -99,7 +100,7 @@ def _offer_landlock(agreed: bool | None) -> bool:
     if not (agreed or can_ask()):
         say("To accept it, remove the new file and run `augments init --landlock`.")
         return False
-    return agreed or interruptible(lambda: confirm("Use Landlock for this agent?"))
+    return agreed or interruptible(confirm("Use Landlock for this agent?"))
 
 
 def _offer_indexes(folders: list[Path], runner: "RunnerName", agreed: bool | None) -> "Network | None":
@@ -117,7 +118,7 @@ def _offer_indexes(folders: list[Path], runner: "RunnerName", agreed: bool | Non
             warn("no index is allowed: the folder has no file of a known package client, such as package.json")
         return None
     try:
-        return interruptible(lambda: find_indexes(clients, accept, runner))
+        return interruptible(find_indexes(clients, accept, runner))
     except AugmentsError as error:
         warn(f"your package clients could not be asked for their indexes: {error}")
         return None

@@ -9,18 +9,8 @@ import typer
 
 from augments.cli import options
 from augments.cli.display.changes import show_applied, show_lines, show_patch, show_risky, show_warnings, show_written
-from augments.cli.display.terminal import (
-    FAILED,
-    can_ask,
-    exit_code,
-    interruptible,
-    one_line,
-    report,
-    say,
-    show,
-    stopping_cleanly,
-    warn,
-)
+from augments.cli.display.terminal import can_ask, one_line, report, say, show, warn
+from augments.cli.process import FAILED, exit_code, interruptible, stopping_cleanly
 from augments.cli.prompts import choose, which_run
 from augments.core.errors import ApplyError, ConfigError
 from augments.core.text import counted
@@ -154,7 +144,7 @@ class _Picker:
 def _as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None) -> None:
     from augments.runner.storage.branches import make_branch
 
-    made = interruptible(lambda: make_branch(log, name, to, repository))
+    made = interruptible(make_branch(log, name, to, repository))
     for title in made.titles:
         show(one_line(title))
     if made.uncommitted:

@@ -5,23 +5,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import (
-    FAILED,
-    INTERRUPTED,
-    WAITING,
-    console,
-    freeze_imports,
-    interruptible,
-    one_line,
-    say,
-)
+from augments.cli.display.terminal import console, one_line, say
+from augments.cli.process import FAILED, INTERRUPTED, WAITING, freeze_imports, interruptible
 from augments.cli.prompts import load_agent
 from augments.core.errors import ConfigError
 
@@ -39,7 +30,7 @@ def batch_command(
     flags: options.Flags,
     file: options.File,
     tasks: Annotated[Path, typer.Argument(metavar="TASKS.jsonl", help="One task on each line.", readable=False)],
-    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="How many run at once.")] = 4,
+    concurrency: options.Concurrency = 4,
     again: Annotated[bool, typer.Option("--again", help="Also run the tasks that are done.")] = False,
     trust: options.Trust = False,
 ) -> None:
@@ -53,7 +44,7 @@ def batch_command(
             earlier = {task.id: result for task in listed if not again and (result := ledger.result(task))}
             for result in earlier.values():
                 emit(result | {"skipped": True})
-            interruptible(partial(_run, agent, [t for t in listed if t.id not in earlier], concurrency, ledger, emit))
+            interruptible(_run(agent, [task for task in listed if task.id not in earlier], concurrency, ledger, emit))
     except KeyboardInterrupt:
         say(f"interrupted after {_counts(tally)}; the same command goes on from here", "yellow")
         raise typer.Exit(INTERRUPTED) from None
@@ -79,7 +70,7 @@ async def _run(
 
 
 def _summary(outcome: "TaskOutcome") -> dict[str, Any]:
-    from augments.cli.outcome import failure_summary, summary
+    from augments.cli.running.outcome import failure_summary, summary
 
     if outcome.result:
         return summary(outcome.result)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import FAILED, can_ask, interruptible, say, show
+from augments.cli.display.terminal import can_ask, say, show
+from augments.cli.process import FAILED, interruptible
 from augments.cli.prompts import confirm, load_agent
 from augments.core.errors import ConfigError
 
@@ -60,9 +61,9 @@ def doctor_command(
         if chosen.type != "local":
             raise ConfigError(f"--fix is for the local sandbox, not {chosen.type}")
         _fix(yes)
-    checks = interruptible(chosen.health_check).checks
+    checks = interruptible(chosen.health_check()).checks
     if not (file or flags):
-        optional = interruptible(DockerSandbox().health_check).checks
+        optional = interruptible(DockerSandbox().health_check()).checks
         checks += tuple(replace(check, name=f"docker: {check.name}", required=False) for check in optional)
     _report(checks + (_model_checks(agent, live) if agent else ()), chosen.type, as_json)
 
@@ -81,7 +82,7 @@ def _fix(agreed: bool) -> None:
     steps = apparmor.steps()
     say("AppArmor restricts user namespaces here. This allows them to bubblewrap, for all of its users, and no more:")
     say("".join(f"\n{step}\n" for step in steps))
-    if not (agreed or (can_ask() and interruptible(lambda: confirm("Make this change?")))):
+    if not (agreed or (can_ask() and interruptible(confirm("Make this change?")))):
         say("Nothing was changed." + ("" if can_ask() else " Run this at a terminal, or add --yes."))
         raise typer.Exit(FAILED)
     for step in steps:
@@ -98,7 +99,7 @@ def _model_checks(agent: "SandboxAgent", live: bool) -> "tuple[Check, ...]":
         return ()
     from augments.runner.model_check import check_model
 
-    return tuple(interruptible(lambda: check_model(agent)))
+    return tuple(interruptible(check_model(agent)))
 
 
 def _report(checks: "tuple[Check, ...]", sandbox: str | None, as_json: bool) -> NoReturn:

@@ -6,25 +6,16 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import (
-    FAILED,
-    INTERRUPTED,
-    console,
-    freeze_imports,
-    interruptible,
-    one_line,
-    say,
-    show,
-)
+from augments.cli.display.terminal import console, one_line, say, show
+from augments.cli.process import FAILED, INTERRUPTED, freeze_imports, interruptible
 from augments.cli.prompts import load_agent
-from augments.core.errors import ConfigError
+from augments.core.errors import ConfigError, unknown
 from augments.core.state_dir import state_folder
 from augments.core.text import counted, printable
 
@@ -50,7 +41,7 @@ def eval_command(
         ),
     ],
     attempts: Annotated[int, typer.Option(metavar="K", min=1, help="How often each agent tries each task.")] = 1,
-    concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="How many run at once.")] = 4,
+    concurrency: options.Concurrency = 4,
     max_cost: Annotated[float | None, typer.Option(metavar="DOLLARS", help="Stop at this total cost.")] = None,
     min_pass_rate: Annotated[
         str | None, typer.Option(metavar="RATE", help="Exit with 1 if an agent is below it, such as 0.8 or 80%.")
@@ -59,7 +50,7 @@ def eval_command(
     check: Annotated[str | None, typer.Option(metavar="COMMAND", help="For the tasks that have no check.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Only these task ids. Repeatable.")] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run one of N parts of the tasks.")] = "1/1",
-    allow: Annotated[list[str] | None, typer.Option(metavar="HOST", help="Let commands reach it. Repeatable.")] = None,
+    allow: options.Allow = None,
     merge: Annotated[bool, _switch("--merge", "Run nothing: the paths are shards' results, to report on.")] = False,
     oracle: Annotated[bool, _switch("--oracle", "Run each task's solution, in place of a model.")] = False,
     nop: Annotated[bool, _switch("--nop", "Run nothing but the check, in place of a model.")] = False,
@@ -90,7 +81,7 @@ def eval_command(
     evaluation = Evaluation(contenders, tasks, attempts, (int(part[1]), int(part[2])), out)
     try:
         with _progress(evaluation) as on_attempt:
-            report = interruptible(partial(evaluation.run, concurrency, max_cost, again, on_attempt))
+            report = interruptible(evaluation.run(concurrency, max_cost, again, on_attempt))
     except KeyboardInterrupt:
         say(f"interrupted after {_counts(evaluation)}; the same command goes on from here", "yellow")
         raise typer.Exit(INTERRUPTED) from None
@@ -199,7 +190,6 @@ def export_command(
 ) -> None:
     """Print a run, or each judged attempt of an evaluation, as a line of JSON."""
     from augments.core import journal
-    from augments.core.errors import unknown
     from augments.evals import export
     from augments.evals.results import ResultsFolder
     from augments.runner.storage.log import RunLog

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import interruptible, say, show
+from augments.cli.display.terminal import say, show
+from augments.cli.process import interruptible
 from augments.core.errors import ConfigError, unknown
 from augments.core.text import counted
 
@@ -99,7 +100,7 @@ def _in_each_scope(flags: options.Flags, work: Callable[["Memory"], Awaitable[T]
                     found[name] = await work(memory)
         return found
 
-    return interruptible(visit)
+    return interruptible(visit())
 
 
 def _store(flags: options.Flags) -> tuple["MemoryStore", str | None]:
@@ -111,8 +112,7 @@ def _store(flags: options.Flags) -> tuple["MemoryStore", str | None]:
     if "store" in flags:
         raise ConfigError("give one of --agent and --store")
     from augments.agent.definition import SandboxAgent
-    from augments.sandbox.capabilities.memory.capability import MemoryCapability
-    from augments.sandbox.capabilities.memory.scopes import default_scope
+    from augments.sandbox.capabilities.memory.capability import MemoryCapability, default_scope
 
     agent = SandboxAgent.from_file(path, trust=bool(flags.get("trust")))
     for capability in agent.capabilities:

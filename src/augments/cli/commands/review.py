@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import FAILED, interruptible, say, show
+from augments.cli.display.terminal import say, show
+from augments.cli.process import FAILED, interruptible
 
 _STYLES = {"  P0": "bold red", "  P1": "red", "  P2": "yellow"}
 
@@ -31,7 +32,7 @@ def review_command(
     from augments.review.report import finding_lines, summary_lines
 
     report = interruptible(
-        lambda: review_project(path, only=_names(only), skip=_names(skip), since=since, checks=checks, trust=trust)
+        review_project(path, only=_names(only), skip=_names(skip), since=since, checks=checks, trust=trust)
     )
     if as_json:
         print(json.dumps(report.to_dict()))

@@ -1,4 +1,4 @@
-"""The commands that run an agent: run and resume."""
+"""The commands that run an agent: run, resume and chat."""
 
 import select
 import sys
@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from augments.cli import options
+from augments.cli.ports import Publish, publishing
+from augments.cli.process import interruptible
 from augments.cli.prompts import load_agent, unlock
-from augments.cli.publishing import Publish, publishing
 from augments.core.errors import ConfigError
 from augments.core.text import decode
 
 if TYPE_CHECKING:
     from augments.agent.definition import SandboxAgent
-    from augments.runner.checks.spec import Check
+    from augments.runner.context import Options
+    from augments.runner.storage.log import RunLog
 
 CheckCommand = Annotated[
     str | None, typer.Option("--check", metavar="COMMAND", help="Judge the work with it. A failure is sent back.")
@@ -40,26 +42,26 @@ def run_command(
     as_json: options.Json = False,
 ) -> None:
     """Run an agent in a sandbox, and print its answer and its diff."""
-    from augments.cli.outcome import Work, carry_out
-    from augments.cli.progress import Progress
+    from augments.cli.running.outcome import Work, run_and_report
     from augments.models.recording import Recording
     from augments.runner import lifecycle
     from augments.runner.checking import best_of
 
-    def prepare(progress: Progress) -> Work:
+    def prepare(shown: "Options") -> Work:
         log = None if replay is None else _log_file(replay)
         agent = load_agent(file, flags | {"replay": log}, trust)
         given = Recording(log).task if log and not task else _task(task, agent)
-        chosen = replace(progress.options(), opener=publishing(publish or ()), check=_check(check, retries))
-        return partial(best_of, attempts, chosen.check, partial(lifecycle.start, agent, given, chosen))
+        chosen = _with_flags(shown, publish, check, retries)
+        return best_of(attempts, chosen.check, partial(lifecycle.start, agent, given, chosen))
 
-    raise typer.Exit(carry_out(prepare, apply=apply, as_json=as_json))
+    raise typer.Exit(run_and_report(prepare, apply=apply, as_json=as_json))
 
 
-def _check(command: str | None, retries: int) -> "Check | None":
+def _with_flags(base: "Options", ports: list[str] | None, command: str | None, retries: int) -> "Options":
     from augments.runner.checks.spec import as_check
 
-    return check.replace(retries=retries) if (check := as_check(command)) else None
+    check = as_check(command)
+    return replace(base, opener=publishing(ports or ()), check=check and check.replace(retries=retries))
 
 
 def _log_file(run: str) -> Path:
@@ -97,13 +99,10 @@ def resume_command(
     as_json: options.Json = False,
 ) -> None:
     """Go on with a run that was paused, stopped or cut off, or give a finished one a new message."""
-    from augments.agent.overrides import override
-    from augments.cli.outcome import Work, carry_out
-    from augments.cli.progress import Progress
+    from augments.cli.running.outcome import Work, run_and_report
     from augments.core.tools import Approval
     from augments.runner import lifecycle
     from augments.runner.resume import Answers
-    from augments.runner.storage import agent_record
     from augments.runner.storage.log import RunLog
     from augments.runner.storage.saved_run import SavedRun
 
@@ -111,7 +110,7 @@ def resume_command(
     if approve + deny + (text is not None) > 1:
         raise ConfigError(f"give one of --approve and --deny{', or --answer' * (text is not None)}")
 
-    def prepare(progress: Progress) -> Work:
+    def prepare(shown: "Options") -> Work:
         log, said = RunLog.find(run), message or None
         answers: Answers | None = None
         if approve or deny or text is not None:
@@ -119,10 +118,46 @@ def resume_command(
             # A mistyped id must not be taken for a yes to all, with the id as a message.
             if said and (said.startswith("call_") or said in SavedRun.of(log.events()).asked):
                 answers, said = {said: answer}, None
-        with options.blaming_flags():
-            agent = override(agent_record.load(log.folder), **flags)
-        unlock(*(handle.store for handle in agent.credentials))
-        chosen = replace(progress.options(), opener=publishing(publish or ()), check=_check(check, retries))
-        return partial(lifecycle.resume, agent, log, chosen, said, answers)
+        agent = _stored_agent(log, flags)
+        return lifecycle.resume(agent, log, _with_flags(shown, publish, check, retries), said, answers)
 
-    raise typer.Exit(carry_out(prepare, apply=apply, as_json=as_json))
+    raise typer.Exit(run_and_report(prepare, apply=apply, as_json=as_json))
+
+
+@options.shared(options.MODEL, options.WORKSPACE, options.SANDBOX)
+def chat_command(
+    flags: options.Flags,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="An agent file.", readable=False)] = None,
+    run: options.Run = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with RUN. It needs no FILE.")] = False,
+    publish: Publish = None,
+    trust: options.Trust = False,
+) -> None:
+    """Talk with an agent. The conversation is a run like any other."""
+    from augments.cli.running.chat import TerminalChat
+    from augments.runner.storage.log import RunLog
+
+    if resume and file and run is None and not (file.suffix or file.is_file()):
+        file, run = None, str(file)
+    if run and not resume:
+        raise ConfigError(f"{run!r} is an extra argument; type messages in the chat, or add --resume to name a run")
+    if resume and "workspace" in flags:
+        raise ConfigError("--workspace does not go with --resume, since a run keeps its own files")
+    log = RunLog.find(run) if resume else None
+    if file:
+        agent = load_agent(file, flags, trust)
+    elif log:
+        agent = _stored_agent(log, flags)
+    else:
+        raise ConfigError("give an agent's FILE, or --resume")
+    interruptible(TerminalChat(agent, publish or ()).run(log))
+
+
+def _stored_agent(log: "RunLog", flags: options.Flags) -> "SandboxAgent":
+    from augments.agent.overrides import override
+    from augments.runner.storage import agent_record
+
+    with options.blaming_flags():
+        agent = override(agent_record.load(log.folder), **flags)
+    unlock(*(handle.store for handle in agent.credentials))
+    return agent

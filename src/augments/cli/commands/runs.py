@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import FAILED, can_ask, headline, interruptible, one_line, say, show, size, warn
+from augments.cli.display.terminal import can_ask, headline, one_line, say, show, size, warn
+from augments.cli.process import FAILED, interruptible
 from augments.cli.prompts import choose
 from augments.core.errors import AugmentsError, ConfigError
 from augments.core.text import counted
@@ -145,11 +146,11 @@ def _sweep(only: str | None, host: str | None) -> tuple[list[str], bool]:
     removed, failed = [], False
     for backend in backends:
         try:
-            removed += interruptible(backend.sweep)
+            removed += interruptible(backend.sweep())
         except AugmentsError as error:
             warn(f"the {backend.type} sandbox was not swept: {error}")
             failed = True
     if not only:
         with suppress(AugmentsError):  # an engine that was never used need not be there
-            removed += interruptible(SANDBOXES.named("docker").model_validate({}).sweep)
+            removed += interruptible(SANDBOXES.named("docker").model_validate({}).sweep())
     return removed, failed

@@ -2,9 +2,6 @@
 
 import math
 import os
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,20 +9,15 @@ import typer
 from typer.core import TyperCommand
 
 from augments.cli import options
-from augments.cli.display.terminal import can_ask, freeze_imports, say, warn
-from augments.cli.prompts import TerminalApprover, load_agent, unlock
-from augments.cli.publishing import Publish
-from augments.cli.relay import exit_as_command, through_pipes
-from augments.core.errors import ConfigError, SandboxUnavailableError, StateError, TrustError
+from augments.cli.display.terminal import warn
+from augments.cli.ports import Publish
+from augments.cli.process import freeze_imports
+from augments.cli.prompts import load_agent, unlock
+from augments.core.errors import ConfigError, StateError, TrustError
 
 if TYPE_CHECKING:
     from augments.agent.definition import SandboxAgent
-    from augments.core.tools import Answer, ApprovalRequest
-    from augments.runner.storage.checkpointer import Checkpointer
-    from augments.runner.storage.checkpoints import Checkpoints
     from augments.runner.storage.log import RunLog
-    from augments.sandbox.session.process import ExecResult
-    from augments.sandbox.session.session import SandboxSession
 
 _COMMAND = "augments.command"
 
@@ -61,6 +53,8 @@ def shell_command(
 ) -> None:
     """Open a terminal in a sandbox, for a shell or COMMAND. Its changes are a run, for `diff` and `apply`."""
     from augments.agent.overrides import add_network
+    from augments.cli.relay.command import exit_as_command
+    from augments.cli.relay.shell import Shell
     from augments.runner.storage.fork import files_at
     from augments.runner.storage.log import RunLog
 
@@ -80,7 +74,7 @@ def shell_command(
     declared = [handle for handle in agent.credentials if handle.name not in {new.name for new in added}]
     agent = agent.replace(sandbox=sandbox, credentials=[*declared, *added])
     unlock(*(handle.store for handle in agent.credentials))
-    shell = _Shell(context.meta[_COMMAND], timeout or math.inf)
+    shell = Shell(context.meta[_COMMAND], timeout or math.inf)
     freeze_imports()
     exit_as_command(shell.open(agent, earlier), shell.relay, publish or (), timeout or math.inf)
 
@@ -109,44 +103,3 @@ def _agent(file: Path | None, source: "RunLog | None", flags: options.Flags, tru
         flags = flags | {"workspace": Path(here)}
     with options.blaming_flags():
         return override(agent, **flags)
-
-
-class _Shell:
-    """With a terminal on stdin and stdout, the command gets one too. Otherwise it gets pipes."""
-
-    def __init__(self, command: list[str], timeout: float) -> None:
-        from augments.cli.attaching import Terminal
-
-        self._command, self._timeout = command, timeout
-        self._terminal, self._has_terminal = Terminal(), sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
-
-    @asynccontextmanager
-    async def open(self, agent: "SandboxAgent", earlier: "Checkpoints | None") -> AsyncIterator["Checkpointer"]:
-        from augments.runner.shell_run import open_shell
-
-        async with open_shell(agent, self._command, earlier, self._approve, self._warn) as run:
-            if self._has_terminal:
-                say(f"run {run.log.run_id} in {run.session.enforcement}", "dim")
-            yield run
-        if self._has_terminal and not run.checkpoints.changes():
-            say("the sandbox is closed; no files changed", "dim")
-
-    async def relay(self, session: "SandboxSession") -> "ExecResult":
-        argv = self._command or [session.shell]
-        if not self._has_terminal:
-            return await through_pipes(session, argv, self._timeout, typing=True)
-        if not session.supports_pty():
-            problem = f"the {session.enforcement.runner} runner has no terminals"
-            raise SandboxUnavailableError(problem, "Choose another with --runner or --sandbox, or use `augments exec`.")
-        return await self._terminal.run(session, argv, self._timeout)
-
-    async def _approve(self, request: "ApprovalRequest") -> "Answer":
-        if not (self._has_terminal and can_ask()):
-            return "there is no terminal to ask on; add it with --allow"
-        async with self._terminal.aside():
-            return await TerminalApprover().ask(request)
-        return False  # by Ctrl-C
-
-    async def _warn(self, text: str) -> None:
-        async with self._terminal.aside():
-            warn(text)

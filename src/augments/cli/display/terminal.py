@@ -1,24 +1,14 @@
 """Print to the terminal, and handle its signals."""
 
-import asyncio
-import gc
-import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
 from functools import cache
-from threading import current_thread, main_thread
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
-from augments.core.errors import AugmentsError, ConfigError, FileFormatError
+from augments.core.errors import AugmentsError, FileFormatError
 from augments.core.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-T = TypeVar("T")
-
-FAILED, BAD_INPUT, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 
 @cache
@@ -68,6 +58,12 @@ def one_line(text: str) -> str:
     return text.replace("\n", "\\n")
 
 
+def first_line(text: str, width: int = 120) -> str:
+    """Return the start of the first line, with `...` if anything is left out."""
+    first, _, rest = text.strip().partition("\n")
+    return first[:width] + (" ..." if rest or first[width:] else "")
+
+
 def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
@@ -78,47 +74,6 @@ def report(error: AugmentsError) -> None:
         say(f"error: {problem}", "red")
 
 
-def exit_code(error: AugmentsError) -> int:
-    return BAD_INPUT if isinstance(error, ConfigError) else FAILED
-
-
-@contextmanager
-def stopping_cleanly() -> Iterator[None]:
-    """For work that blocks: TERM and HUP act as Ctrl-C does, and once one has come, it may clean up undisturbed."""
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-
-    def stop(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    earlier = {number: signal.signal(number, stop) for number in numbers if current_thread() is main_thread()}
-    try:
-        yield
-    except KeyboardInterrupt as error:
-        say("; ".join(["interrupted", *getattr(error, "__notes__", ())]), "yellow")
-        raise SystemExit(INTERRUPTED) from None
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-
-def interruptible(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Ctrl-C, TERM and HUP cancel the work, wait until it has cleaned up, and raise `KeyboardInterrupt`."""
-
-    async def main() -> T:
-        task = asyncio.create_task(work())
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        return await task
-
-    try:
-        return asyncio.run(main())
-    except asyncio.CancelledError:
-        raise KeyboardInterrupt from None
-
-
 def headline(agent: str, task: str) -> str:
     """A run in a few words."""
     return f"{agent}: {' '.join(task.split())[:50]}" if task else agent
@@ -127,9 +82,3 @@ def headline(agent: str, task: str) -> str:
 def size(count: float) -> str:
     unit = min((len(str(int(count))) - 1) // 3, 3)
     return f"{count / 1000**unit:.{1 if unit else 0}f} {('B', 'kB', 'MB', 'GB')[unit]}"
-
-
-@cache
-def freeze_imports() -> None:
-    """Skip garbage collection of imported modules. One pass over openai-agents' would block the event loop 100 ms."""
-    gc.freeze()

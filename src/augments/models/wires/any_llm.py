@@ -12,9 +12,10 @@ from openai import AsyncOpenAI
 from augments.core.errors import ConfigError, install_command, unknown
 from augments.core.tasks import maybe_await
 from augments.models.endpoint import OWN_SERVER, Endpoint, missing_key
-from augments.models.failures import NotStreamed
+from augments.models.failures import ENDED_EARLY, NotStreamed
+from augments.models.schemas import Json
 from augments.models.wires.base import Request
-from augments.models.wires.chat import ChatWire, Json, without_ambient_headers
+from augments.models.wires.chat import ChatWire, without_ambient_headers
 
 _GOOGLE = ("gemini", "vertexai")
 _LOST_ENDINGS = {"MALFORMED_FUNCTION_CALL": "malformed", "UNEXPECTED_TOOL_CALL": "malformed", "OTHER": "error"}
@@ -23,13 +24,9 @@ _lost_ending: ContextVar[str | None] = ContextVar("lost_ending", default=None)
 
 
 def create(endpoint: Endpoint) -> Any:
-    name = f"{endpoint.provider}/{endpoint.model}"
     try:
-        retries: Json = (
-            {"max_retries": 0}
-            if AnyLLM.get_provider_class(endpoint.provider).MAX_RETRIES_SUPPORT != "unsupported"
-            else {}
-        )
+        has_retries = AnyLLM.get_provider_class(endpoint.provider).MAX_RETRIES_SUPPORT != "unsupported"
+        retries: Json = {"max_retries": 0} if has_retries else {}
         llm: Any = AnyLLM.create(
             endpoint.provider, endpoint.api_key, endpoint.base_url, unified_exceptions=True, **retries
         )
@@ -37,14 +34,15 @@ def create(endpoint: Endpoint) -> Any:
             llm.client = llm.client.with_options(default_headers=without_ambient_headers(endpoint))
         return llm
     except MissingApiKeyError as error:
-        raise missing_key(error.env_var_name, name) from None
+        raise missing_key(error.env_var_name, endpoint.name) from None
     except UnsupportedProviderError:
         problem = unknown("provider", endpoint.provider, AnyLLM.get_supported_providers())
         raise ConfigError(f"{problem} {OWN_SERVER}") from None
     except AnyLLMError as error:
-        raise ConfigError(f"{name} cannot be used: {error}") from error
+        raise ConfigError(f"{endpoint.name} cannot be used: {error}") from error
     except ImportError:
-        raise ConfigError(f"{name} needs its client: {install_command(f'any-llm-sdk[{endpoint.provider}]')}") from None
+        command = install_command(f"any-llm-sdk[{endpoint.provider}]")
+        raise ConfigError(f"{endpoint.name} needs its client: {command}") from None
 
 
 def _note_endings(models: Any) -> None:
@@ -112,7 +110,7 @@ class AnyLLMChatWire(ChatWire):
         if ending := _lost_ending.get():
             yield {"choices": [{"finish_reason": ending}]}
         elif not began or (has_content and not finished):
-            raise (ConnectionError if began else NotStreamed)("the stream ended before the reply did")
+            raise (ConnectionError if began else NotStreamed)(ENDED_EARLY)
 
     async def close(self) -> None:
         client: Any = getattr(self._llm, "client", None)

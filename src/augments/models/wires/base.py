@@ -9,7 +9,7 @@ import agents
 
 from augments.core.errors import ModelError
 from augments.core.events import Item
-from augments.models.schemas import portable
+from augments.models.schemas import Json, portable
 
 NO_ID = "__fake_id__"
 """openai-agents' id for an item that came from another API. It removes the id before it calls the Responses API."""
@@ -43,7 +43,7 @@ class Request:
         ]
 
     @property
-    def json_schema(self) -> dict[str, Any] | None:
+    def json_schema(self) -> Json | None:
         schema = self.output_schema
         return None if schema is None or schema.is_plain_text() else schema.json_schema()
 
@@ -55,7 +55,7 @@ class Request:
 class Function(NamedTuple):
     name: str
     description: str
-    schema: dict[str, Any]
+    schema: Json
     strict: bool
 
 

@@ -12,12 +12,20 @@ from openai import AsyncOpenAI, omit
 
 from augments.core.events import Item, text_of
 from augments.models.endpoint import Endpoint, ambient_headers
-from augments.models.failures import UpstreamError, WholeReply
-from augments.models.history import attachments_apart, is_from_model
-from augments.models.schemas import without_limits
-from augments.models.wires.base import Progress, Reply, Request, Wire, function_call, message, parts_of, reasoning
-
-Json = dict[str, Any]
+from augments.models.failures import ENDED_EARLY, UpstreamError, WholeReply
+from augments.models.history import attachments_apart, chat_calls, is_from_model
+from augments.models.schemas import Json, without_limits
+from augments.models.wires.base import (
+    Function,
+    Progress,
+    Reply,
+    Request,
+    Wire,
+    function_call,
+    message,
+    parts_of,
+    reasoning,
+)
 
 _SETTINGS = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "max_tokens", "verbosity", "store")
 _OPTIONS = ("metadata", "extra_headers", "extra_query", "extra_body")
@@ -31,7 +39,7 @@ _REASONING_REFUSED = re.compile(
 
 class ChatWire(Wire):
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self.origin = endpoint, f"{endpoint.provider}/{endpoint.model}"
+        self.endpoint, self.origin = endpoint, endpoint.name
         self._quirks: set[str] = set()
 
     @abstractmethod
@@ -62,12 +70,7 @@ class ChatWire(Wire):
         body = {name: getattr(settings, name) for name in (*_SETTINGS, *_OPTIONS)}
         body |= {"model": self.endpoint.model, "messages": self._messages(request), "reasoning_effort": request.effort}
         if functions := request.functions():
-            body["tools"] = [
-                {"type": "function", "function": {"name": f.name, "description": f.description, "parameters": f.schema}}
-                for f in functions
-            ]
-            for tool, function in zip(body["tools"], functions, strict=True):
-                tool["function"].update({"strict": True} if function.strict else {})
+            body["tools"] = [_tool(function) for function in functions]
             choice, named = settings.tool_choice, {"type": "function", "function": {"name": settings.tool_choice}}
             body["tool_choice"] = choice if choice in (None, "auto", "required", "none") else named
             body["parallel_tool_calls"] = settings.parallel_tool_calls
@@ -86,16 +89,12 @@ class ChatWire(Wire):
         messages: list[Json] = [{"role": "system", "content": request.instructions}] if request.instructions else []
         for from_model, group in groupby(attachments_apart(request.items), key=is_from_model):
             items = list(group)
-            messages += self._assistant(items) if from_model else filter(None, map(_other, items))
+            messages += self._assistant(items) if from_model else filter(None, map(_input_message, items))
         return messages
 
     def _assistant(self, items: list[Item]) -> list[Json]:
         text = "\n\n".join(text_of(item) for item in items if item.get("role") == "assistant")
-        calls: list[Json] = [
-            {"id": i["call_id"], "type": "function", "function": {"name": i["name"], "arguments": i["arguments"]}}
-            for i in items
-            if i.get("type") == "function_call"
-        ]
+        calls = chat_calls(items)
         assistant: Json = {"role": "assistant", "content": text or None, **({"tool_calls": calls} if calls else {})}
         if calls and "reasoning required" in self._quirks:  # for turns that came from another model
             assistant["reasoning_content"] = " "
@@ -128,7 +127,7 @@ class OpenAIChatWire(ChatWire):
         try:
             response: Any = await self._client.chat.completions.create(**body)
         except Exception as error:
-            yield WholeReply.behind(error)
+            yield WholeReply.unwrap(error)
             return
         if not body.get("stream"):
             yield response.model_dump(warnings=False)
@@ -162,7 +161,12 @@ def _mark_for_cache(messages: list[Json]) -> None:
             part["cache_control"] = {"type": "ephemeral"}
 
 
-def _other(item: Item) -> Json | None:
+def _tool(function: Function) -> Json:
+    declared = {"name": function.name, "description": function.description, "parameters": function.schema}
+    return {"type": "function", "function": declared | ({"strict": True} if function.strict else {})}
+
+
+def _input_message(item: Item) -> Json | None:
     if item.get("type") == "function_call_output":
         return {"role": "tool", "tool_call_id": item["call_id"], "content": text_of(item)}
     if "role" not in item:  # the result of a tool that only the Responses API has
@@ -241,7 +245,7 @@ class _Completion:
 
     def reply(self, origin: str | None) -> Reply:
         if not self._has_choices or self._finish == "error":
-            raise ConnectionError("the stream ended before the reply did")
+            raise ConnectionError(ENDED_EARLY)
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
         fields: Json = {key: texts[key] for key in _REASONING_TEXT if key in texts}
         fields |= {key: v for key, v in (("reasoning_details", self._details), ("extra_content", self._extra)) if v}

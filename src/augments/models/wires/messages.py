@@ -12,12 +12,11 @@ import httpx
 
 from augments.core.events import Item, text_of
 from augments.models.endpoint import Endpoint, ambient_headers
-from augments.models.failures import NotStreamed
+from augments.models.failures import ENDED_EARLY, NotStreamed
 from augments.models.history import is_from_model
+from augments.models.schemas import Json
 from augments.models.wires import any_llm
 from augments.models.wires.base import Progress, Reply, Request, Wire, function_call, message, parts_of, reasoning
-
-Json = dict[str, Any]
 
 _OUTPUT_LIMITS = (
     (r"claude-3-(haiku|opus|sonnet)", 4096),
@@ -35,7 +34,7 @@ _ENDINGS: dict[str, Any] = {"max_tokens": "cut", "model_context_window_exceeded"
 class MessagesWire(Wire):
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._client = endpoint, _connect(endpoint)
-        self.origin = f"{endpoint.provider}/{endpoint.model}"
+        self.origin = endpoint.name
         limit = next((tokens for names, tokens in _OUTPUT_LIMITS if re.search(names, endpoint.model)), None)
         self._output_limit, self._adaptive = limit or 128_000, limit is None
         self._room: int | None = None
@@ -78,7 +77,7 @@ class MessagesWire(Wire):
                     blocks[-1][key] = blocks[-1].get(key, "") + piece
                 progress(added.get("text", ""), sum(map(len, added.values())))
         if stop_reason is None:
-            raise (ConnectionError if usage else NotStreamed)("the stream ended before the reply did")
+            raise (ConnectionError if usage else NotStreamed)(ENDED_EARLY)
         return self._reply(blocks, stop_reason, usage)
 
     def _body(self, request: Request) -> Json:

@@ -9,9 +9,10 @@ from typing import Self
 import httpx2
 
 from augments.models.endpoint import Endpoint
-from augments.models.failures import UpstreamError
+from augments.models.failures import ENDED_EARLY, UpstreamError
+from augments.models.schemas import Json
 from augments.models.spec import ModelSettings
-from augments.models.wires.chat import ChatWire, Json
+from augments.models.wires.chat import ChatWire
 
 _WINDOW = 16_384
 """The least that we ask for. Ollama's default of 4,096 tokens leaves an agent no room to work."""
@@ -77,7 +78,7 @@ class OllamaWire(ChatWire):
                 choice = {"delta": delta, "finish_reason": chunk.get("done_reason")}
                 yield {"choices": [choice], "usage": usage if chunk.get("done") else None, "error": chunk.get("error")}
         if not done:
-            raise ConnectionError("the stream ended before the reply did")
+            raise ConnectionError(ENDED_EARLY)
 
     async def close(self) -> None:
         await self._http.aclose()

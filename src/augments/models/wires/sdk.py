@@ -9,7 +9,7 @@ import agents
 from openai.types.responses import Response
 
 from augments.core.events import Item
-from augments.models.failures import UpstreamError, WholeReply
+from augments.models.failures import ENDED_EARLY, UpstreamError, WholeReply
 from augments.models.history import attachments_apart
 from augments.models.wires.base import Progress, Reply, Request, Wire
 
@@ -45,7 +45,7 @@ class SdkWire(Wire):
                 elif event.type == "response.failed" and event.response.error:
                     raise _failed(event.response.error.model_dump(warnings=False))
         if response is None:
-            raise ConnectionError("the stream ended before the reply did")
+            raise ConnectionError(ENDED_EARLY)
         return _from_response(response, response.output or finished, incomplete)
 
     def _call(self, method: Callable[..., Any], request: Request) -> Any:
@@ -94,11 +94,12 @@ class ResponsesWire(SdkWire):
         try:
             reply = await super().send(dataclasses.replace(request, items=items, settings=settings), progress)
         except Exception as error:
-            if (body := WholeReply.behind(error)).get("error"):
+            if (body := WholeReply.unwrap(error)).get("error"):
                 raise _failed(body["error"]) from None
             reply = _from_response(response := Response.construct(**body), response.output or [])
-        for item in reply.items if self.origin else ():
-            item.update({"provider_data": {"origin": self.origin}} if item["type"] == "reasoning" else {})
+        for item in reply.items:
+            if self.origin and item["type"] == "reasoning":
+                item["provider_data"] = {"origin": self.origin}
         return reply
 
     async def close(self) -> None:

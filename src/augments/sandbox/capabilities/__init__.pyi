@@ -12,7 +12,7 @@ from .mcp.servers import McpServer
 from .memory.capability import MemoryCapability
 from .plugin.capability import PluginCapability
 from .registry import Capabilities, register_capability
-from .review.capability import ReviewCapability
+from .review import ReviewCapability
 from .shell.capability import ShellCapability
 from .shell.tools import RunCommandTool, ShellTools, WriteStdinTool
 from .skills.capability import SkillsCapability

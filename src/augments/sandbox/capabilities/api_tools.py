@@ -1,12 +1,13 @@
 """Bases for a capability whose tools call its own Python API.
 
-Such a capability has three files: `api.py` with its settings and methods, `tools.py`, and `capability.py`.
+A large one has three files: `api.py` with its settings and methods, `tools.py`, and `capability.py`, which joins them.
 """
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
+from augments.core.services import RunServices
 from augments.core.tools import Effect, Tool
 from augments.sandbox.capabilities.base import SandboxCapability, plain_name
 
@@ -27,6 +28,10 @@ class ApiTool(Tool[Any], Generic[Api]):
 
     def __init__(self, api: Api) -> None:
         self.name, self.api = tool_name(api, self.verb), api
+
+    @property
+    def services(self) -> RunServices:
+        return self.api.context.services
 
     def resources(self, arguments: Any) -> tuple[str, ...]:
         return (self.touches.format_map(dict(arguments)),)

@@ -19,7 +19,7 @@ _BUILT_IN = {
     "mcp": "mcp.capability:McpCapability",
     "memory": "memory.capability:MemoryCapability",
     "plugin": "plugin.capability:PluginCapability",
-    "review": "review.capability:ReviewCapability",
+    "review": "review:ReviewCapability",
     "sandbox_tools": "shell_and_files:SandboxToolsCapability",
     "shell": "shell.capability:ShellCapability",
     "skills": "skills.capability:SkillsCapability",

@@ -1,13 +1,14 @@
-"""Shape a tool's result: pages that fit the size limit, and images that every provider accepts."""
+"""Build a tool's result: pages that fit the size limit, search rankings, and images that every provider accepts."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from augments import memory  # its names load on first use
 from augments.core.errors import ToolError
 from augments.core.services import RunServices
 from augments.core.tasks import to_thread
@@ -58,6 +59,15 @@ async def paged(text: str, number: int, services: RunServices) -> str:
         pages.append(text[start:end])
         start = end
     return pick_page([*pages, text[start:]], number)
+
+
+async def best_matches(texts: Mapping[str, str], query: str, limit: int) -> list[str]:
+    """The keys of the texts that fit best, best first."""
+    keys = list(texts)
+    notes = [memory.NewNote(text, metadata={"at": at}) for at, text in enumerate(texts.values())]
+    async with memory.SqliteMemoryStore(":memory:").open() as index:
+        await index.store_many(notes)
+        return [keys[hit.metadata["at"]] for hit in await index.search(query, limit=limit)]
 
 
 def media_type_of(data: bytes) -> str | None:

@@ -126,7 +126,7 @@ class GitApi(SandboxCapability):
     async def apply(self, branch: str, *, to: str | os.PathLike[str] | None = None) -> Path:
         """Check the new commits, and make them a new branch of the host's checkout, or of `to`. Return its folder."""
         async with self._git.new_commits(any_branch=True) as commits:
-            return await commits.make_branch(branch, self._git.origins, to)
+            return await commits.make_branch(branch, self.session.inventory.origins, to)
 
 
 def _as_list(paths: Paths) -> list[str]:

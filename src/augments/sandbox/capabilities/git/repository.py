@@ -31,11 +31,6 @@ class Repository:
         self._tips_of: Inventory | None = None
         self._lock, self._refreshed = asyncio.Lock(), False
 
-    @property
-    def _inventory(self) -> Inventory:
-        """A sync replaces it, and may bring commits that are not the agent's."""
-        return self._session.inventory
-
     async def attempt(self, *arguments: str, stdin: str | None = None, limit: int = _MAX_OUTPUT) -> ExecResult:
         """Run git. A non-zero exit code is returned, not raised."""
         if any("\0" in word for word in (*arguments, stdin or "")):
@@ -77,7 +72,7 @@ class Repository:
     async def mark_hidden(self) -> None:
         """Mark hidden files skip-worktree again. Rebuilding the index drops that mark, and they then look deleted."""
         missing = (await self.run("ls-files", "--deleted", "-z")).split("\0")[:-1]
-        if hidden := [path for path in missing if self._inventory.hidden.match(join(self._path, path))]:
+        if hidden := [path for path in missing if self._session.inventory.hidden.match(join(self._path, path))]:
             await self.run("update-index", "--skip-worktree", "--", *hidden)
 
     async def heads(self) -> dict[str, str]:
@@ -87,7 +82,8 @@ class Repository:
 
     async def bundle(self, any_branch: bool = False) -> Bundle | None:
         """Bundle HEAD's new commits. If it has none and `any_branch` is set, use the branch with the newest commit."""
-        if self._tips_of is not (inventory := self._inventory):
+        # A sync replaces the inventory, and may bring in commits that are not the agent's.
+        if self._tips_of is not (inventory := self._session.inventory):
             self._tips, self._tips_of = await copied_tips(inventory.tree, self._path), inventory
         known, heads = "".join(f"^{tip}\n" for tip in self._tips), await self.heads()
         for start in ["HEAD"] * ("HEAD" in heads) + ["--branches"] * any_branch:
@@ -105,9 +101,5 @@ class Repository:
         """The commits of `bundle`, once the host has checked them."""
         if (bundle := await self.bundle(any_branch)) is None:
             raise ToolError("there are no new commits here; commit the changes first")
-        async with checked(bundle, self._inventory.tree, self._inventory.manifest.hidden) as commits:
+        async with checked(bundle, self._session.inventory.tree, self._session.inventory.manifest.hidden) as commits:
             yield commits
-
-    @property
-    def origins(self) -> dict[str, str | None]:
-        return self._inventory.origins

@@ -50,9 +50,8 @@ class StatusTool(ApiTool[GitApi]):
         lines[0] += f" at {status.commit[:12]}" if status.commit else ", with no commits yet"
         lines += [f"stashes: {status.stash_count}"] * bool(status.stash_count)
         lines += map(_change, sorted(status.changes, key=lambda change: change.kind != "conflicted"))
-        return await paged(
-            "\n".join(lines + ["no changes"] * (not status.changes)), arguments.page, self.api.context.services
-        )
+        lines += ["no changes"] * (not status.changes)
+        return await paged("\n".join(lines), arguments.page, self.services)
 
 
 class _Diff(Spec):
@@ -73,7 +72,7 @@ class DiffTool(ApiTool[GitApi]):
 
     async def run(self, arguments: _Diff, call: ToolCall) -> str:
         text = await self.api.diff(arguments.paths, staged=arguments.staged, ref=arguments.ref)
-        return await paged(text or "no differences", arguments.page, self.api.context.services)
+        return await paged(text or "no differences", arguments.page, self.services)
 
 
 class _Log(Spec):
@@ -89,7 +88,7 @@ class LogTool(ApiTool[GitApi]):
     parameters = _Log
 
     async def run(self, arguments: _Log, call: ToolCall) -> str:
-        rows = page_rows(self.api.context.services, width=410)
+        rows = page_rows(self.services, width=410)
         commits = await self.api.history(
             ref=arguments.ref, paths=arguments.paths, limit=rows + 1, skip=(arguments.page - 1) * rows
         )
@@ -107,7 +106,7 @@ class BranchesTool(ApiTool[GitApi]):
         lines = (
             f"{'* ' * b.current}{b.name} {b.commit[:12]}{' (remote)' * b.remote}" for b in await self.api.branches()
         )
-        return await paged("\n".join(lines) or "no branches", arguments.page, self.api.context.services)
+        return await paged("\n".join(lines) or "no branches", arguments.page, self.services)
 
 
 class _Stage(Spec):
@@ -159,10 +158,8 @@ class SwitchTool(ApiTool[GitApi]):
     parameters = _Switch
 
     def resources(self, arguments: _Switch) -> tuple[str, ...]:
-        return (
-            f"git:branch:{arguments.branch}",
-            *([] if arguments.create and not arguments.start else _files(self.api, [])),
-        )
+        keeps_files = arguments.create and not arguments.start
+        return (f"git:branch:{arguments.branch}", *([] if keeps_files else _files(self.api, [])))
 
     async def run(self, arguments: _Switch, call: ToolCall) -> str:
         if arguments.create or arguments.start:

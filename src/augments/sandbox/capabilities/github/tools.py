@@ -80,7 +80,7 @@ class ListTool(_GitHubTool):
     async def run(self, arguments: _List, call: ToolCall) -> str:
         if arguments.labels and arguments.kind != "issues":
             raise ToolError("only issues can be listed by label")
-        rows = page_rows(self.api.context.services, width=660)
+        rows = page_rows(self.services, width=660)
         found = await (
             self.api.list_issues(state=arguments.state, labels=arguments.labels, page=arguments.page, limit=rows)
             if arguments.kind == "issues"
@@ -113,7 +113,7 @@ class GetTool(_GitHubTool):
             parts += [f"--- comment {_by(comment)}\n{comment.body}" for comment in comments.items]
             parts += [f"[only the first {_COMMENTS} comments are shown]"] * comments.more
         text = "\n\n".join(filter(None, parts)).replace("\r\n", "\n")
-        return _quoted(await paged(text, arguments.page, self.api.context.services))
+        return _quoted(await paged(text, arguments.page, self.services))
 
 
 class ReviewsTool(_GitHubTool):
@@ -129,7 +129,7 @@ class ReviewsTool(_GitHubTool):
         parts = [_review(review) for review in reviews if review.body or review.state not in ("COMMENTED", "COMMENT")]
         if not (text := "\n\n".join([*parts, *map(_thread, threads)]).replace("\r\n", "\n")):
             return "there are no reviews"
-        return _quoted(await paged(text, arguments.page, self.api.context.services))
+        return _quoted(await paged(text, arguments.page, self.services))
 
 
 def _review(review: Review) -> str:
@@ -249,7 +249,7 @@ class PublishTool(WritingTool):
         return "; ".join([*parts, *(f"CI or a machine may run {path}" for path in commits.risky[:10])])
 
     async def preview(self, arguments: _Publish) -> str:
-        return self.api.context.services.redact(f"to the branch {arguments.branch}\n{clip(self._patch, 200_000)}")
+        return self.services.redact(f"to the branch {arguments.branch}\n{clip(self._patch, 200_000)}")
 
     async def run(self, arguments: _Publish, call: ToolCall) -> str:
         commit = await self.api.publish(arguments.branch, commit=self.shown.pop(call.id))

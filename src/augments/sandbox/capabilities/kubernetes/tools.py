@@ -52,7 +52,7 @@ class ListTool(_KubernetesTool):
     parameters = _List
 
     async def run(self, arguments: _List, call: ToolCall) -> str:
-        query, room = arguments.model_dump(exclude={"kind"}), page_size(self.api.context.services)
+        query, room = arguments.model_dump(exclude={"kind"}), page_size(self.services)
         unshown = {"namespace", "manifest", *(("labels", "created") if arguments.kind == "events" else ())}
         while True:
             page = await getattr(self.api, arguments.kind).list(**query)
@@ -81,7 +81,7 @@ class GetTool(_KubernetesTool):
 
         found = await getattr(self.api, arguments.kind).get(arguments.name, namespace=arguments.namespace)
         text = await to_thread(lambda: yaml.safe_dump(found.manifest, sort_keys=False, allow_unicode=True, width=2**30))
-        return await paged(text, arguments.page, self.api.context.services)
+        return await paged(text, arguments.page, self.services)
 
 
 class _Logs(_InNamespace):
@@ -102,7 +102,7 @@ class LogsTool(_KubernetesTool):
     async def run(self, arguments: _Logs, call: ToolCall) -> str:
         if not (text := await self.api.logs(**dict(arguments))):
             return "There are no earlier lines." if arguments.skip else "The log is empty."
-        lines, shown, room = text.removesuffix("\n").split("\n"), list[str](), page_size(self.api.context.services)
+        lines, shown, room = text.removesuffix("\n").split("\n"), list[str](), page_size(self.services)
         for line in map(printable, (line.removesuffix("\r") for line in reversed(lines))):
             if (room := room - len(line) - 1) < 0 and shown:
                 break

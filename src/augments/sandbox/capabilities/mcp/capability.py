@@ -59,7 +59,7 @@ class McpCapability(SandboxCapability):
             self._index.budget = self.tool_budget
 
     async def dispose(self) -> None:
-        await asyncio.gather(*(link.close() for link in self._links))
+        await asyncio.gather(*(link.connection.close() for link in self._links))
 
     def tools(self) -> Sequence[Any]:
         return self._index.offered(self._links)

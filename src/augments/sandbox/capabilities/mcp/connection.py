@@ -11,7 +11,7 @@ from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 
-from augments.core.tasks import active_timeout
+from augments.core.tasks import active_timeout, cancel_and_wait
 from augments.sandbox.capabilities.mcp.schemas import plain_schema
 from augments.sandbox.session.process import Capture
 
@@ -173,8 +173,7 @@ class Connection:
                 try:
                     yield inspected, outbound
                 finally:
-                    forwarding.cancel()
-                    await asyncio.gather(forwarding, return_exceptions=True)
+                    await cancel_and_wait([forwarding])
 
     def _inspect(self, result: dict[str, Any]) -> None:
         self._continued += result.get("resultType") == "input_required"

@@ -10,7 +10,7 @@ from augments.core.spec import Spec
 from augments.core.tools import Effect, Tool, ToolCall
 from augments.sandbox.capabilities.mcp.schemas import tool_name
 from augments.sandbox.capabilities.mcp.tools import PromptsTool, RemoteTool, ResourcesTool, ServerTool
-from augments.sandbox.capabilities.ranking import best_matches
+from augments.sandbox.capabilities.results import best_matches
 
 if TYPE_CHECKING:
     from augments.sandbox.capabilities.mcp.link import Link

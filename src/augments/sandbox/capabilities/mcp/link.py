@@ -43,9 +43,6 @@ class Link:
         except Exception as error:
             raise CapabilityError(self._about(f"did not start: {self.connection.explain(error)}")) from None
 
-    async def close(self) -> None:
-        await self.connection.close()
-
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         result = await self._request(lambda client: client.call_tool(tool, arguments))
         # A linked resource can be read even if the server lists none.

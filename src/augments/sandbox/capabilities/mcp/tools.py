@@ -1,6 +1,9 @@
 """The tools through which the model uses one server: its own tools, its resources and its prompts."""
 
+import base64
+import hashlib
 import json
+import mimetypes
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,9 +15,9 @@ from augments.core.errors import ToolError
 from augments.core.spec import Spec
 from augments.core.text import clip, encodable
 from augments.core.tools import CapabilityResult, Tool, ToolCall
-from augments.sandbox.capabilities.mcp.content import render
 from augments.sandbox.capabilities.mcp.servers import effect_of
-from augments.sandbox.capabilities.results import PageNumber, paged
+from augments.sandbox.capabilities.results import MAX_IMAGE, PageNumber, attachment, media_type_of, paged
+from augments.sandbox.session.session import SandboxSession
 
 if TYPE_CHECKING:
     from augments.sandbox.capabilities.mcp.link import Link
@@ -78,7 +81,7 @@ class RemoteTool(ServerTool):
 
     async def _ask(self, arguments: dict[str, Any]) -> CapabilityResult:
         result = await self._link.call(self._listed.name, arguments)
-        texts, images = await render(result.content, self._link.context.session)
+        texts, images = await _render(result.content, self._link.context.session)
         text = "\n".join(texts) or json.dumps(result.structured_content or "")
         if result.is_error:
             return CapabilityResult(False, error=text)
@@ -111,7 +114,7 @@ class ResourcesTool(ServerTool):
         if not arguments.uri:
             return await self._listing(["resource_templates", "resources"], _resource_line, arguments.page)
         contents = (await self._link.read_resource(arguments.uri)).contents
-        texts, images = await render(contents, self._link.context.session)
+        texts, images = await _render(contents, self._link.context.session)
         if len(texts) > 1:
             texts = [f"--- {part.uri}\n{text}" for part, text in zip(contents, texts, strict=True)]
         return await self._page(texts, arguments.page, images)
@@ -141,7 +144,7 @@ class PromptsTool(ServerTool):
         if not arguments.name:
             return await self._listing(["prompts"], _prompt_lines, arguments.page)
         messages = (await self._link.get_prompt(arguments.name, arguments.arguments or {})).messages
-        texts, images = await render([message.content for message in messages], self._link.context.session)
+        texts, images = await _render([message.content for message in messages], self._link.context.session)
         texts = [f"--- {message.role}\n{text}" for message, text in zip(messages, texts, strict=True)]
         return await self._page(texts, arguments.page, images)
 
@@ -151,3 +154,39 @@ def _prompt_lines(prompt: Any) -> str:
         _line(each.name + " (required)" * bool(each.required), each.description) for each in prompt.arguments or ()
     )
     return "\n  ".join([_line(prompt.name, prompt.description), *arguments])
+
+
+async def _render(parts: list[Any], session: SandboxSession) -> tuple[list[str], tuple[dict[str, Any], ...]]:
+    """Convert content blocks or resource contents to texts and images. Other binary data is saved to a file."""
+    texts, images = [], []
+    for part in parts:
+        kind, inner = getattr(part, "type", "resource"), getattr(part, "resource", part)
+        fields = inner.model_dump(exclude_none=True)
+        label = " ".join([kind, *(str(fields[key]) for key in ("uri", "mime_type") if key in fields)])
+        if (encoded := fields.get("blob", fields.get("data"))) is None:
+            texts.append(fields.get("text", f"[{label}]"))
+            continue
+        try:
+            data = base64.b64decode(encoded)
+        except ValueError:
+            texts.append(f"[{label}, not shown: it is not valid base64]")
+            continue
+        declared = fields.get("mime_type", "").partition(";")[0]
+        if (image := media_type_of(data)) and len(data) <= MAX_IMAGE:
+            images.append(attachment(image, base64.b64encode(data).decode()))
+            texts.append(f"[{label}]")
+        elif declared.startswith("text/") or declared == "application/json":
+            texts.append(data.decode("utf-8-sig", errors="replace"))
+        else:
+            texts.append(f"[{label}, {len(data):,} bytes, {await _save(data, declared, session)}]")
+    return texts, tuple(images)
+
+
+async def _save(data: bytes, media_type: str, session: SandboxSession) -> str:
+    """The name comes from the content, so a server cannot choose the path, and a second read adds no file."""
+    path = f"{session.scratch}/mcp-{hashlib.sha256(data).hexdigest()[:12]}{mimetypes.guess_extension(media_type) or ''}"
+    try:
+        await session.write(path, data)
+    except OSError as error:  # the call itself succeeded, so it must not look like a failure
+        return f"not saved: {error}"
+    return f"saved as {path}"

@@ -1,8 +1,11 @@
 """The memory capability."""
 
+import hashlib
+import os
 import re
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -17,11 +20,11 @@ from augments.memory.sqlite import SqliteMemoryStore
 from augments.memory.store import MEMORY_STORES, MemoryStore
 from augments.policy.redaction import redact_text
 from augments.sandbox.capabilities.base import SandboxCapability
-from augments.sandbox.capabilities.memory.scopes import default_scope
 from augments.sandbox.capabilities.memory.tools import ForgetTool, Memories, RememberTool, SearchMemoryTool
 from augments.sandbox.capabilities.memory.views import RawMemories, Transcript, Views, raw_memories
 from augments.sandbox.session.placement import Reservation
-from augments.sandbox.workspace.manifest import Manifest, WorkspacePath
+from augments.sandbox.workspace.hostgit import without_credentials
+from augments.sandbox.workspace.manifest import GitRepo, LocalDir, Manifest, Mount, WorkspacePath
 from augments.sandbox.workspace.paths import in_git
 
 _ADVICE = "When you learn something that a later run would need, such as a preference or a fix, call `remember`."
@@ -149,3 +152,17 @@ class MemoryCapability(SandboxCapability):
         self._last_read = None
         if self._memories:
             await self._memories.views.refresh()
+
+
+def default_scope(agent: str, workspace: Manifest, agent_file: Path | None) -> str:
+    """The agent and its project: what the workspace was made from, or else the folder of the agent's file."""
+    sources = {
+        path: without_credentials(entry.url) if isinstance(entry, GitRepo) else os.path.realpath(entry.path)
+        for path, entry in workspace.entries.items()
+        if isinstance(entry, LocalDir | Mount | GitRepo)
+    }
+    project = sources.get(".") or ",".join(sorted(sources.values())) or str(agent_file.parent if agent_file else "")
+    # Escape @ in the agent's name, so that no name can produce another project's scope.
+    name = f"{agent.replace('%', '%25').replace('@', '%40')}@{project}"
+    plain = name.isprintable() and len(name) <= MAX_SCOPE_CHARS
+    return name if plain else hashlib.sha256(ascii(name).encode()).hexdigest()

@@ -66,9 +66,8 @@ class SkillsCapability(SandboxCapability):
         self._listing = "\n".join([_OPENING, *lines])
 
     async def save_state(self) -> Any:
-        return {
-            "loaded": [name for name, skill in self._catalog.skills.items() if skill.lazy and self._catalog.has(skill)]
-        }
+        skills, placed = self._catalog.skills, self._catalog.placed
+        return {"loaded": [name for name, skill in skills.items() if skill.lazy and skill.folder in placed]}
 
     async def restore_state(self, state: Any) -> None:
         await self._catalog.place([skill for name, skill in self._catalog.skills.items() if name in state["loaded"]])

@@ -7,7 +7,7 @@ from augments.core.errors import ConfigError
 from augments.core.events import Notice
 from augments.core.tasks import to_thread
 from augments.sandbox.capabilities.base import CapabilityContext
-from augments.sandbox.capabilities.ranking import best_matches
+from augments.sandbox.capabilities.results import best_matches
 from augments.sandbox.capabilities.skills.discovery import Skill
 from augments.sandbox.capabilities.skills.front_matter import MAX_DESCRIPTION
 from augments.sandbox.capabilities.skills.sources import SkillSource, skills_of
@@ -21,7 +21,7 @@ class Catalog:
     def __init__(self, context: CapabilityContext, folder: str) -> None:
         self._session, self._services, self._folder = context.session, context.services, folder
         self._warnings: list[str] = []
-        self._placed: set[str] = set()
+        self.placed: set[str] = set()
         self._placing = asyncio.Lock()
         self.skills: dict[str, Skill] = {}
 
@@ -41,18 +41,15 @@ class Catalog:
             return {
                 f"{self._folder}/{skill.folder}/{path}": entry
                 for skill in skills
-                if skill.folder not in self._placed
+                if skill.folder not in self.placed
                 for path, entry in {**skill.files(hidden), ".": Dir()}.items()
             }
 
         async with self._placing:
             await self._session.place(await to_thread(entries))
-            self._placed.update(skill.folder for skill in skills)
+            self.placed.update(skill.folder for skill in skills)
         while self._warnings:
             self._services.emit(Notice(text=self._warnings.pop(0)))
-
-    def has(self, skill: Skill) -> bool:
-        return skill.folder in self._placed
 
     def locate(self, skill: Skill) -> str:
         return self._session.locate(f"{self._folder}/{skill.folder}")

@@ -48,13 +48,14 @@ def discover(source: Path, shown: str, lazy: bool, warn: Warn) -> Iterator[Skill
             elif name in files and real not in seen and (not path.is_symlink() or real.name.lower() != "skill.md"):
                 seen.add(real)
                 own = shown.rpartition("/")[2].removesuffix(".git") if path.parent == top else path.parent.name
-                if text := _read(real, own, partial(_about, origin, warn)):
-                    yield Skill(text, origin, partial(_files, path.parent, top, partial(_about, origin, warn)), lazy)
+                warn_here = partial(_warn_at, origin, warn)
+                if text := _read(real, own, warn_here):
+                    yield Skill(text, origin, partial(_files, path.parent, top, warn_here), lazy)
     if not seen:
         warn(f"the skills source {shown} has no SKILL.md")
 
 
-def _about(origin: str, warn: Warn, problem: str) -> None:
+def _warn_at(origin: str, warn: Warn, problem: str) -> None:
     warn(f"{origin}: {problem}")
 
 

@@ -6,37 +6,27 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from augments.cli.display.changes import show_applied, show_diff, show_next_steps, show_warnings
-from augments.cli.display.terminal import (
-    FAILED,
-    INTERRUPTED,
-    WAITING,
-    exit_code,
-    interruptible,
-    one_line,
-    report,
-    say,
-    say_reply,
-    show,
-    stopping_cleanly,
-)
-from augments.cli.progress import Progress
+from augments.cli.display.terminal import one_line, report, say, say_reply, show
+from augments.cli.process import FAILED, INTERRUPTED, WAITING, exit_code, interruptible, stopping_cleanly
+from augments.cli.running.progress import Progress
 from augments.core.errors import AugmentsError, ModelError, SandboxUnavailableError, WorkspaceError
 from augments.core.events import RunFinished, Usage, cost
 from augments.core.tools import ASK_USER, HOST_TOOL
+from augments.runner.context import Options
 from augments.runner.result import RunResult
 from augments.runner.storage.branches import has_commits
 from augments.runner.storage.log import RunLog, jsonable
 from augments.runner.storage.timeline import listed
 from augments.sandbox.workspace.changes import Changes, has_work
 
-Work = Callable[[], Coroutine[Any, Any, RunResult]]
+Work = Coroutine[Any, Any, RunResult]
 
 
-def carry_out(prepare: Callable[[Progress], Work], *, apply: bool, as_json: bool) -> int:
+def run_and_report(prepare: Callable[[Options], Work], *, apply: bool, as_json: bool) -> int:
     """`prepare` may ask questions, and gives what to run. The result is the exit code."""
     progress = Progress()
     try:
-        work = prepare(progress)
+        work = prepare(progress.options())
         with progress:
             result = interruptible(work)
     except (AugmentsError, KeyboardInterrupt) as error:

@@ -3,28 +3,23 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from textwrap import wrap
 from typing import Self
 
-from augments.cli.display.terminal import can_ask, console, freeze_imports, one_line, say, say_reply, warn
+from augments.cli.display.terminal import can_ask, console, first_line, one_line, say, say_reply, warn
+from augments.cli.process import freeze_imports
 from augments.cli.prompts import Ask, TerminalApprover
 from augments.core import events
 from augments.core.events import cost
 from augments.core.text import counted, printable
 from augments.core.tools import Answer, ApprovalRequest, Effect
+from augments.models.history import reply_text
 from augments.runner.context import Options
 from augments.sandbox.session.site import Enforcement
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _SHOWN = 10
 """How many of its last lines a failed command shows."""
-
-
-def _brief(text: str, width: int = 120) -> str:
-    first, _, rest = text.strip().partition("\n")
-    return first[:width] + (" ..." if rest or first[width:] else "")
 
 
 def _subject(event: events.ToolStarted) -> str:
@@ -37,15 +32,15 @@ def _subject(event: events.ToolStarted) -> str:
 
 
 def _call(event: events.ToolStarted) -> str:
-    return f"{event.tool} {_brief(_subject(event))}"
+    return f"{event.tool} {first_line(_subject(event))}"
 
 
 def _gist(event: events.ToolFinished, only_read: bool) -> str:
     """Summarise a command by its exit status, and a file by its line count."""
     lines = event.output.strip().split("\n")
     if event.metadata:
-        return _brief(lines[-1])
-    return counted(len(lines), "line") if only_read and len(lines) > 1 else _brief(event.output)
+        return first_line(lines[-1])
+    return counted(len(lines), "line") if only_read and len(lines) > 1 else first_line(event.output)
 
 
 def _has_failed(event: events.ToolFinished) -> bool:
@@ -76,22 +71,16 @@ class Progress:
         if self._status:
             self._status.stop()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For while the user types."""
-        self.__exit__()
-        try:
-            yield
-        finally:
-            self.__enter__()
-
     def options(self) -> Options:
         """With nobody at a terminal, a call that needs approval pauses the run."""
         return Options(approve=self._approve if can_ask() else None, listener=self.show)
 
     async def _approve(self, request: ApprovalRequest) -> Answer:
-        with self.paused():
+        self.__exit__()  # hide the status line while the user types
+        try:
             return await self._approver.ask(request)
+        finally:
+            self.__enter__()
 
     def show(self, event: events.Event) -> None:
         match event:
@@ -132,7 +121,7 @@ class Progress:
             case events.ToolFinished() if event.success:
                 say(f"  {_gist(event, event.call_id in self._reads)}", "dim")
             case events.ToolFinished():
-                say(f"  {one_line(event.tool)}: {_brief(event.output, 200)}", "red")
+                say(f"  {one_line(event.tool)}: {first_line(event.output, 200)}", "red")
             case events.Connection() if event.reason:
                 verdict = "failed" if event.allowed else "refused"
                 say(f"  {one_line(event.host)}:{event.port} {verdict}: {event.reason}", "yellow")
@@ -142,7 +131,7 @@ class Progress:
                     say(f"  {event.agent}> {_call(events.ToolStarted(**event.event))}", "cyan")
             case events.ModelRetried():
                 self._arriving = ""
-                say(f"{_brief(event.error)}; trying again in {event.delay:g} s", "yellow")
+                say(f"{first_line(event.error)}; trying again in {event.delay:g} s", "yellow")
             case events.HistoryReplaced():
                 say(event.reason, "dim")
             case events.Checked():
@@ -152,7 +141,9 @@ class Progress:
             case events.Notice():
                 warn(event.text)
         if self._status:
-            self._set_status("  ".join(self.status(1)))
+            from rich.text import Text
+
+            self._status.update(Text(printable("  ".join(self.status(1))), "dim", no_wrap=True))
 
     def status(self, lines: int = 5) -> list[str]:
         """A line about the run, and then the last lines of the reply or the output that is arriving."""
@@ -164,13 +155,7 @@ class Progress:
         self._usage, self._arriving = event.total, ""
         if not sys.stderr.isatty():
             say(f"turn {self._turn}: {cost(self._usage)}")
-        remarks = "".join(events.text_of(item) for item in event.items if item.get("type") == "message")
-        if remarks.strip() and events.calls_in(event.items):
-            say_reply(remarks.strip())
-        self._answer = "" if events.calls_in(event.items) else remarks.strip()
-
-    def _set_status(self, text: str) -> None:
-        from rich.text import Text
-
-        assert self._status
-        self._status.update(Text(printable(text), "dim", no_wrap=True))
+        text, calls = reply_text(event.items).strip(), events.calls_in(event.items)
+        if text and calls:
+            say_reply(text)
+        self._answer = "" if calls else text

@@ -9,7 +9,7 @@ import tty
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from augments.cli.display.escapes import EscapeFilter
+from augments.cli.relay.escapes import EscapeFilter
 from augments.core.errors import SandboxLostError
 from augments.core.tasks import Stopper, cancel_and_wait, on_thread
 from augments.sandbox.session.process import ExecResult, Process

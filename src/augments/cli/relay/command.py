@@ -6,31 +6,30 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from typing import TYPE_CHECKING, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
 import typer
 
 from augments.cli.display.changes import show_next_steps, show_warnings
-from augments.cli.display.terminal import interruptible, one_line, report, say, warn
-from augments.cli.publishing import publish
+from augments.cli.display.terminal import one_line, report, say, warn
+from augments.cli.ports import publish
+from augments.cli.process import interruptible
 from augments.core.errors import SandboxError, StateError, WorkspaceError
 from augments.core.tasks import on_daemon_thread
 from augments.core.text import printable
-
-if TYPE_CHECKING:
-    from augments.runner.storage.checkpointer import Checkpointer
-    from augments.sandbox.session.process import ExecResult, Process
-    from augments.sandbox.session.session import SandboxSession
+from augments.runner.storage.checkpointer import Checkpointer
+from augments.sandbox.session.process import ExecResult, Process
+from augments.sandbox.session.session import SandboxSession
 
 TIMED_OUT, BROKEN = 124, 125
-Opening = AbstractAsyncContextManager["Checkpointer"]
-Relay = Callable[["SandboxSession"], Awaitable["ExecResult"]]
+Opening = AbstractAsyncContextManager[Checkpointer]
+Relay = Callable[[SandboxSession], Awaitable[ExecResult]]
 
 
 def exit_as_command(opening: Opening, relay: Relay, ports: Sequence[str], timeout: float) -> NoReturn:
     """Open the run, and let `relay` run its command. However that ends, say how to get its changes."""
     try:
-        result = interruptible(lambda: _carry_out(opening, relay, ports))
+        result = interruptible(_carry_out(opening, relay, ports))
     except (SandboxError, WorkspaceError, StateError) as error:
         report(error)
         raise typer.Exit(BROKEN) from None
@@ -41,7 +40,7 @@ def exit_as_command(opening: Opening, relay: Relay, ports: Sequence[str], timeou
     raise typer.Exit(TIMED_OUT if result.timed_out else 128 + result.signal if result.signal else result.exit_code or 0)
 
 
-async def _carry_out(opening: Opening, relay: Relay, ports: Sequence[str]) -> "ExecResult":
+async def _carry_out(opening: Opening, relay: Relay, ports: Sequence[str]) -> ExecResult:
     run = None
     try:
         async with opening as run, AsyncExitStack() as stack:
@@ -54,7 +53,7 @@ async def _carry_out(opening: Opening, relay: Relay, ports: Sequence[str]) -> "E
                 show_next_steps(changes, run.log.run_id)
 
 
-async def _run_in(session: "SandboxSession", relay: Relay) -> "ExecResult":
+async def _run_in(session: SandboxSession, relay: Relay) -> ExecResult:
     for notice in session.notices:
         warn(notice)
     if not session.enforcement.isolated:
@@ -73,8 +72,8 @@ async def _run_in(session: "SandboxSession", relay: Relay) -> "ExecResult":
 
 
 async def through_pipes(
-    session: "SandboxSession", argv: Sequence[str], timeout: float, *, typing: bool = False
-) -> "ExecResult":
+    session: SandboxSession, argv: Sequence[str], timeout: float, *, typing: bool = False
+) -> ExecResult:
     """If stdin is a terminal, the command gets its lines only with `typing`."""
     outlets = {"stdout": _Outlet(sys.stdout), "stderr": _Outlet(sys.stderr)}
     piped = sys.stdin is not None and (typing or not sys.stdin.isatty())
@@ -101,7 +100,7 @@ class _Outlet:
         self._stream.buffer.flush()
 
 
-async def _feed(process: "Process") -> None:
+async def _feed(process: Process) -> None:
     """Copy stdin to the command."""
     with suppress(SandboxError):
         with suppress(OSError):

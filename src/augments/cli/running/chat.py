@@ -14,10 +14,10 @@ from typing import Any
 from augments.agent.definition import SandboxAgent
 from augments.cli.display.changes import show_applied, show_diff, show_next_steps, show_warnings
 from augments.cli.display.terminal import can_ask, console, headline, one_line, report, say, warn
-from augments.cli.line_editor import LineEditor
-from augments.cli.outcome import show_answer
-from augments.cli.progress import Progress
-from augments.cli.publishing import check_ports, publish
+from augments.cli.ports import check_ports, publish
+from augments.cli.running.line_editor import LineEditor
+from augments.cli.running.outcome import show_answer
+from augments.cli.running.progress import Progress
 from augments.core import events
 from augments.core.errors import AugmentsError, ConfigError, unknown
 from augments.core.events import cost
@@ -66,7 +66,7 @@ class TerminalChat:
     def _log(self) -> RunLog | None:
         return RunLog.find(self._progress.run_id) if self._progress.run_id else None
 
-    async def hold(self, resume: RunLog | None) -> None:
+    async def run(self, resume: RunLog | None) -> None:
         main = asyncio.current_task()
         assert main
         if isinstance(sys.stdin, TextIOWrapper) and not sys.stdin.isatty():

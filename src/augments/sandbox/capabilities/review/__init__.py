@@ -1,1 +1,0 @@
-"""Code review for an agent."""
