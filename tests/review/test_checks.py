@@ -115,7 +115,7 @@ async def test_reexports(tmp_path):
         ("p/__init__.py", 1, 1, "broken"),
         ("p/__init__.py", 2, 3, "unlisted"),
         ("p/star.py", 1, 3, "star"),
-        ("p/shim.py", 1, 3, "it is no package, yet passes on work from other modules"),
+        ("p/shim.py", 1, 3, "it is not a package, but re-exports work from other modules"),
     ]
 
 

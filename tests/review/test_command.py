@@ -63,7 +63,7 @@ async def test_a_check_that_crashes_hides_no_other_and_fails_the_gate(tmp_path):
     assert report.failed == {
         "exits": "SystemExit: 0",
         "unloadable.py": "ModuleNotFoundError: No module named 'absent'",
-        "wrong": "TypeError: it gave 7, which is no Finding",
+        "wrong": "TypeError: it gave 7, which is not a Finding",
     }
     assert ([finding.check for finding in report.findings], report.fails(0)) == (["todo"], True)
 

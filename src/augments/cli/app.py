@@ -26,10 +26,10 @@ _COMMANDS = {
     **dict.fromkeys(("validate", "schema"), "agent_file"),
     **{name: name for name in ("review", "doctor", "memory", "secret")},
 }
-"""Each command's module, in the order of the help."""
+"""The module of each command, in the order that the help lists them."""
 
 
-def _before_any(
+def _before_command(
     context: typer.Context, version: bool = typer.Option(False, "--version", help="Print the version.")
 ) -> None:
     if version:
@@ -57,7 +57,7 @@ def application(names: Iterable[str] = _COMMANDS) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback(invoke_without_command=True)(_before_any)
+    app.callback(invoke_without_command=True)(_before_command)
     for name in names:
         if hasattr(module := import_module(f"{__package__}.commands.{_COMMANDS[name]}"), "app"):
             app.add_typer(module.app, name=name)
@@ -68,14 +68,14 @@ def application(names: Iterable[str] = _COMMANDS) -> typer.Typer:
 
 
 def execute(arguments: Sequence[str]) -> None:
-    """It always ends in `SystemExit`. Only the command that is named is imported."""
+    """Run a command line, and raise `SystemExit`. Only the named command is imported."""
     try:
         application([name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS)(arguments, "augments")
     except AugmentsError as error:
         report(error)
         sys.exit(exit_code(error))
     finally:
-        sys.stdout.flush()  # so that a reader who has left shows here, and not as Python exits
+        sys.stdout.flush()  # raise a broken pipe here, and not while Python exits
 
 
 class _Warnings(logging.Handler):
@@ -89,7 +89,7 @@ def run() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.getLogger("openai.agents").addHandler(logging.NullHandler())  # we report its failures ourselves
     logging.getLogger("augments").addHandler(_Warnings(logging.WARNING))
-    if sys.argv[1:2] == ["exec"]:  # it has no agent with models of its own, so Pydantic's plugins are not searched for
+    if sys.argv[1:2] == ["exec"]:  # it runs no user code, so skip the search for Pydantic plugins
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
         execute(sys.argv[1:])

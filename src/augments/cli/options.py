@@ -13,7 +13,7 @@ from augments.core.errors import ConfigError
 
 Command = Callable[..., None]
 Flags = dict[str, Any]
-"""Those of a command's shared flags that were given, by name."""
+"""The shared flags that the user gave, by name."""
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file, in YAML or JSON.", readable=False)]
 Run = Annotated[
@@ -53,9 +53,11 @@ SANDBOX = {
 NETWORK = {
     "allow": Allow,
     "allow_private": Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="The same, for a name with a private address.")
+        list[str] | None, typer.Option(metavar="HOST", help="Like --allow, for a name with a private address.")
     ],
-    "deny": Annotated[list[str] | None, typer.Option(metavar="HOST", help="Refuse it, whatever else allows it.")],
+    "deny": Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Refuse this host, even if another rule allows it.")
+    ],
     "credential": Annotated[
         list[str] | None,
         typer.Option(
@@ -73,15 +75,15 @@ def shared(*groups: dict[str, Any]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def gathering(**arguments: Any) -> None:
+        def wrapper(**arguments: Any) -> None:
             flags = given(**{name: arguments.pop(name) for name in kinds})
             command(flags=flags, **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = [p.replace(kind=keyword) for p in inspect.signature(command).parameters.values() if p.name != "flags"]
         added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in kinds.items()]
-        gathering.__signature__ = inspect.Signature(added + own)  # type: ignore[attr-defined]
-        return gathering
+        wrapper.__signature__ = inspect.Signature(added + own)  # type: ignore[attr-defined]
+        return wrapper
 
     return decorate
 
@@ -96,8 +98,8 @@ def take(flags: Flags, group: dict[str, Any]) -> Flags:
 
 
 @contextmanager
-def blaming_flags() -> Iterator[None]:
-    """Report a model that does not validate as a mistake in the flag of the same name."""
+def as_flag_errors() -> Iterator[None]:
+    """Report a Pydantic validation error as an error in the flag that has the field's name."""
     from pydantic import ValidationError
 
     from augments.core.documents import explain

@@ -18,31 +18,31 @@ if TYPE_CHECKING:
 
 
 def _parse(text: str) -> tuple[int, int]:
-    """The host's port, and the sandbox's."""
+    """Return the host's port and the sandbox's port."""
     if found := re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text.strip()):
-        outside, inside = int(found[1] or found[2]), int(found[2])
-        if outside < 65536 and 0 < inside < 65536:
-            return outside, inside
+        host_port, port = int(found[1] or found[2]), int(found[2])
+        if host_port < 65536 and 0 < port < 65536:
+            return host_port, port
     raise ConfigError(f"cannot publish {text!r:.40}: give PORT or HOSTPORT:PORT, with ports from 1 to 65535")
 
 
 @contextmanager
-def _explaining(outside: int, inside: int) -> Iterator[None]:
+def _as_config_error(host_port: int, port: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno is None:  # the sandbox has refused
-            raise ConfigError(f"cannot publish {inside}: {error}") from None
-        problem = f"cannot publish on 127.0.0.1:{outside}: {os.strerror(error.errno)}"
-        raise ConfigError(f"{problem}; name another as HOSTPORT:{inside}, or any free one as 0:{inside}") from None
+            raise ConfigError(f"cannot publish {port}: {error}") from None
+        problem = f"cannot publish on 127.0.0.1:{host_port}: {os.strerror(error.errno)}"
+        raise ConfigError(f"{problem}; name another as HOSTPORT:{port}, or any free one as 0:{port}") from None
 
 
 def check_ports(ports: list[str] | None) -> list[str] | None:
     """Refuse a port that is malformed or taken, before any run starts."""
     with ExitStack() as stack:
-        for outside, inside in map(_parse, ports or ()):
-            with _explaining(outside, inside):
-                stack.enter_context(socket.create_server(("127.0.0.1", outside)))
+        for host_port, port in map(_parse, ports or ()):
+            with _as_config_error(host_port, port):
+                stack.enter_context(socket.create_server(("127.0.0.1", host_port)))
     return ports
 
 
@@ -59,14 +59,14 @@ Publish = Annotated[
 
 async def publish(stack: AsyncExitStack, session: "SandboxSession", ports: Iterable[str]) -> None:
     """Print each URL. The ports stay open until `stack` closes. One that cannot be opened is a `ConfigError`."""
-    for outside, inside in [*map(_parse, ports)]:
-        with _explaining(outside, inside):
-            endpoint = await stack.enter_async_context(session.expose(inside, outside))
-        say(f"port {inside} of the sandbox is at {endpoint.url}")
+    for host_port, port in [*map(_parse, ports)]:
+        with _as_config_error(host_port, port):
+            endpoint = await stack.enter_async_context(session.expose(port, host_port))
+        say(f"port {port} of the sandbox is at {endpoint.url}")
 
 
 def publishing(ports: Iterable[str]) -> Callable[..., AbstractAsyncContextManager["SandboxSession"]]:
-    """A run's `opener`, which publishes these ports for as long as the sandbox is open."""
+    """Return an `opener` for a run, which publishes these ports while the sandbox is open."""
 
     @asynccontextmanager
     async def opener(sandbox: "Sandbox", *arguments: Any, **named: Any) -> AsyncIterator["SandboxSession"]:

@@ -23,7 +23,7 @@ def exit_code(error: AugmentsError) -> int:
 
 @contextmanager
 def stopping_cleanly() -> Iterator[None]:
-    """For work that blocks: TERM and HUP act as Ctrl-C does, and once one has come, it may clean up undisturbed."""
+    """For blocking work: treat TERM and HUP as Ctrl-C, and ignore further signals during cleanup."""
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
 
     def stop(*_: object) -> None:
@@ -43,7 +43,7 @@ def stopping_cleanly() -> Iterator[None]:
 
 
 def interruptible(work: Coroutine[Any, Any, T]) -> T:
-    """Ctrl-C, TERM and HUP cancel the work, wait until it has cleaned up, and raise `KeyboardInterrupt`."""
+    """Run a coroutine. Ctrl-C, TERM and HUP cancel it, wait for its cleanup, and raise `KeyboardInterrupt`."""
 
     async def main() -> T:
         task = asyncio.create_task(work)
@@ -60,5 +60,5 @@ def interruptible(work: Coroutine[Any, Any, T]) -> T:
 
 @cache
 def freeze_imports() -> None:
-    """Skip garbage collection of imported modules. One pass over openai-agents' would block the event loop 100 ms."""
+    """Skip garbage collection of imported modules. A pass over openai-agents would block the event loop for 100 ms."""
     gc.freeze()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from augments.runner.storage.log import RunLog
 
 _YES, _NO, _ALWAYS = ("y", "yes"), ("n", "no", ""), ("a", "always")
-_MOST = 8
+_MAX_NEWER_RUNS = 8
 
 Ask = Callable[[str], Awaitable[str]]
 """Shows a question, and returns the line that answers it."""
@@ -34,7 +34,7 @@ def ask_for_trust(path: Path, asks: str) -> bool:
 
 
 def choose(question: str, answers: Mapping[str, str], default: str | None = None) -> str:
-    """One of the letters that `answers` explains. The end of input counts as Ctrl-C."""
+    """Ask until the user types one of the letters in `answers`. The end of input counts as Ctrl-C."""
     letters = "/".join(letter.upper() if letter == default else letter for letter in answers)
     while True:
         console().print(f"{question} [{letters}] ", end="")
@@ -50,7 +50,7 @@ async def confirm(question: str) -> bool:
 
 
 def unlock(*stores: object, creating: bool = False) -> None:
-    """At a terminal, ask once for each file that no variable unlocks."""
+    """At a terminal, ask for the passphrase of each locked credential file, once for each file."""
     from augments.policy.encrypted import EncryptedFileCredentialStore
 
     given: dict[Path, str] = {}
@@ -65,7 +65,7 @@ def unlock(*stores: object, creating: bool = False) -> None:
 
 
 class TerminalApprover:
-    """It asks about each call, but not again about one that the user has allowed for the whole run."""
+    """Asks the user about each call, unless they have allowed the same call for the whole run."""
 
     def __init__(self, ask: Ask | None = None) -> None:
         self._answer = ask or _answer
@@ -88,7 +88,7 @@ class TerminalApprover:
         if (request.tool, request.arguments) in self._always:
             return True
         say(f"{request.tool}: {request.reason}", "yellow")
-        for line in _shown({"patch": request.diff} if request.diff else request.arguments):
+        for line in _argument_lines({"patch": request.diff} if request.diff else request.arguments):
             say(f"  {line}", {"+": "green", "-": "red"}.get(line[:1], ""))
         answer = await self._answer(
             "Allow it? [y/N/a, or type a reason to refuse; a: this same call, for the whole run] "
@@ -104,8 +104,8 @@ def _verdict(answer: str) -> bool | str:
     return False if answer.lower() in _NO else answer
 
 
-def _shown(arguments: dict[str, Any]) -> Iterator[str]:
-    """All of the arguments. An edit reads as a diff."""
+def _argument_lines(arguments: dict[str, Any]) -> Iterator[str]:
+    """Format all of a call's arguments. An edit is shown as a diff."""
     signs = {"old": "-", "new": "+", "content": "+", "patch": ""}
     for name, value in arguments.items():
         if name in signs and isinstance(value, str):
@@ -117,7 +117,7 @@ def _shown(arguments: dict[str, Any]) -> Iterator[str]:
 
 
 async def _answer(question: str) -> str:
-    """Unlike `input` on a thread, this can be cancelled. What was typed before the question is not its answer."""
+    """Read a line, discarding earlier input. Unlike `input` on a thread, this can be cancelled."""
     import termios
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
@@ -139,7 +139,7 @@ def load_agent(path: Path, flags: options.Flags, trust: bool) -> "SandboxAgent":
     if " " in path.name and not (path.suffix or os.path.lexists(path)):
         raise ConfigError(f"there is no file {str(path)!r}; the agent's file comes first, as in: run agent.yaml TASK")
     file = AgentFile(path, SandboxAgent)
-    with options.blaming_flags():
+    with options.as_flag_errors():
         file.override(partial(override, **flags))
     if not (trust or file.is_trusted()):
         if can_ask() and ask_for_trust(path, file.listed_asks()):
@@ -151,7 +151,7 @@ def load_agent(path: Path, flags: options.Flags, trust: bool) -> "SandboxAgent":
 
 
 def which_run(name: str | None, *, ask: bool) -> "RunLog":
-    """It is the agent's last run. If a newer one exists, both are named, and with `ask` a terminal's user chooses."""
+    """Find the named run, or else the last agent run here. List any newer runs, and with `ask` let the user choose."""
     from augments.runner.storage.log import RunLog
     from augments.runner.storage.nearby import newer_here
 
@@ -165,7 +165,7 @@ def which_run(name: str | None, *, ask: bool) -> "RunLog":
                 others.append(other)
         except StateError as error:
             warn(f"the newer run {other.run_id} cannot be read: {error}")
-        if len(others) == _MOST:
+        if len(others) == _MAX_NEWER_RUNS:
             break
     if not others:
         return log

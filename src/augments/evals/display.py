@@ -36,7 +36,7 @@ def _html(text: str) -> str:
     return escape(_line(text))
 
 
-def _shown(value: float | None, shape: str) -> str:
+def _formatted(value: float | None, shape: str) -> str:
     return "-" if value is None else shape.format(value)
 
 
@@ -45,44 +45,44 @@ def _rows(scores: Sequence[Score]) -> list[list[str]]:
     has_rewards = any(s.reward is not None and abs(s.reward * (s.passed + s.failed) - s.passed) > 1e-9 for s in scores)
     columns = {
         "agent": [_line(s.agent) for s in scores],
-        "pass rate": [_shown(s.pass_rate, "{:.1%}") for s in scores],
+        "pass rate": [_formatted(s.pass_rate, "{:.1%}") for s in scores],
         "95% interval": [f"{s.interval[0]:.1%} to {s.interval[1]:.1%}" if s.interval else "-" for s in scores],
-        f"pass@{most}": [_shown(s.pass_at.get(most), "{:.1%}") for s in scores] * (most > 1),
-        "reward": [_shown(s.reward, "{:.3g}") for s in scores] * has_rewards,
+        f"pass@{most}": [_formatted(s.pass_at.get(most), "{:.1%}") for s in scores] * (most > 1),
+        "reward": [_formatted(s.reward, "{:.3g}") for s in scores] * has_rewards,
         "passed": [f"{s.passed:,}/{s.passed + s.failed:,}" for s in scores],
         "errors": [f"{s.errors:,}" for s in scores],
         "not run": [f"{s.missing:,}" for s in scores] * any(s.missing for s in scores),
-        "tokens": [_shown(s.tokens, "{:,.0f}") for s in scores],
-        "cost": [_shown(s.cost, "${:.4f}") for s in scores],
-        "turns": [_shown(s.turns, "{:.1f}") for s in scores],
-        "time": [_shown(s.seconds, "{:.1f} s") for s in scores],
-        "tool errors": [_shown(s.tool_errors, "{:.2f}") for s in scores],
+        "tokens": [_formatted(s.tokens, "{:,.0f}") for s in scores],
+        "cost": [_formatted(s.cost, "${:.4f}") for s in scores],
+        "turns": [_formatted(s.turns, "{:.1f}") for s in scores],
+        "time": [_formatted(s.seconds, "{:.1f} s") for s in scores],
+        "tool errors": [_formatted(s.tool_errors, "{:.2f}") for s in scores],
     }
     return [list(row) for row in zip(*([name, *cells] for name, cells in columns.items() if cells), strict=True)]
 
 
-def _sentence(c: Comparison) -> str:
+def _describe(c: Comparison) -> str:
     low, high = (f"{100 * end:+.1f}" for end in c.interval)
     verdict = "" if c.p_value < 0.05 and c.interval[0] * c.interval[1] > 0 else " That may be chance."
     return (
         f"{_line(c.agent)} against {_line(c.baseline)}: {100 * c.difference:+.1f} points ({low} to {high}). "
-        f"Better on {counted(c.wins, 'task')}, worse on {c.losses:,}, level on {c.ties:,}; "
+        f"Better on {counted(c.wins, 'task')}, worse on {c.losses:,}, tied on {c.ties:,}; "
         f"p = {c.p_value:.2g}.{verdict}"
     )
 
 
-_MEANS = "Tokens, cost, turns, time and tool errors are means for one attempt. Errors count in no rate or mean."
+_MEANS_NOTE = "Tokens, cost, turns, time and tool errors are means for one attempt. Errors count in no rate or mean."
 
 
 def table(scores: Iterable[Score], comparisons: Iterable[Comparison]) -> str:
-    """Two tables, so that it fits 80 columns."""
+    """Format the scores as two tables, so that they fit in 80 columns."""
     rows, lines = _rows([*scores]), []
     at = rows[0].index("tokens")
     for part in ([row[:at] for row in rows], [[row[0], *row[at:]] for row in rows]):
         first, *widths = [max(map(len, column)) for column in zip(*part, strict=True)]
         lines += [*("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in part), ""]
-    sentences = (_sentence(comparison).replace(". Better", ".\nBetter") for comparison in comparisons)
-    return "\n".join([*lines[:-1], _MEANS.replace(". ", ".\n"), *(f"\n{sentence}" for sentence in sentences)])
+    sentences = (_describe(comparison).replace(". Better", ".\nBetter") for comparison in comparisons)
+    return "\n".join([*lines[:-1], _MEANS_NOTE.replace(". ", ".\n"), *(f"\n{sentence}" for sentence in sentences)])
 
 
 def _rates_plot(scores: Sequence[Score]) -> str:
@@ -152,7 +152,7 @@ def page(
     links: Mapping[str, str],
     stopped: str,
 ) -> Iterator[str]:
-    """`links` has, for each task, the folder with its runs' timelines. The attempts come in the order of the tasks."""
+    """`links` maps each task to the folder with its runs' timelines. `attempts` must be sorted by task."""
     head, *rows = _rows(scores)
     body = "".join(f"<tr>{''.join(f'<td>{escape(cell)}' for cell in row)}" for row in rows)
     title = f"{_html(', '.join(score.agent for score in scores))} on {counted(len(links), 'task')}"
@@ -162,7 +162,7 @@ def page(
 <title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1>{f'<p class="stopped">Not complete: {_html(stopped)}.</p>' * bool(stopped)}
 <h2>Results</h2><div class="wide"><table><tr>{"".join(f"<th>{name}" for name in head)}{body}</table></div>
-<p class="note">{_MEANS}</p>{"".join(f"<p>{escape(_sentence(c))}</p>" for c in comparisons)}
+<p class="note">{_MEANS_NOTE}</p>{"".join(f"<p>{escape(_describe(c))}</p>" for c in comparisons)}
 <h2>Pass rate, with its 95% interval</h2>{_rates_plot(scores)} {_pass_at_plot(scores)}
 <h2>Tasks</h2><p class="note">Each mark is an attempt, and links to its timeline: ✓ passed, ✗ failed, ! an error.
 <label><input type="checkbox" id="differ"> Only tasks whose attempts differ</label></p>

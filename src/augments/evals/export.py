@@ -1,4 +1,4 @@
-"""A run's log in the formats that others read: Harbor's ATIF, and chat messages for training."""
+"""Export a run's log as Harbor's ATIF, or as chat messages for training."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ def _assistant_text(items: Iterable[Item]) -> str:
 
 
 def _reasoning(items: Iterable[Item]) -> str | None:
-    """What the provider gave of it as plain text."""
+    """Return the reasoning that the provider sent as plain text."""
     texts = []
     for item in (item for item in items if item.get("type") == "reasoning"):
         data = item.get("provider_data") or {}
@@ -122,9 +122,9 @@ def atif(logged: Sequence[Event], about: Json) -> Json:
 
 
 def chat_samples(logged: Sequence[Event], about: Json) -> Iterator[Json]:
-    """Messages as Chat Completions takes them. Each reply has the prompt, tools and history that the model saw.
+    """Yield samples in the Chat Completions format. Each reply has the prompt, tools and history that the model saw.
 
-    So a run has one sample, and one more for each change of these, as by a compaction. A reply that was carried over
+    A new sample starts whenever one of those changes, as after a compaction. A reply that was carried over
     from an earlier sample has `weight` 0, so that it is not trained on twice.
     """
     saved, conversation = SavedRun.of(logged), Conversation()

@@ -34,7 +34,7 @@ _UNSUPPORTED = (
 
 
 class Unsupported(FileFormatError):
-    """A sound task that needs something which we do not have."""
+    """The task is valid, but needs a feature that we do not support."""
 
 
 class _Phase(BaseModel):
@@ -74,14 +74,14 @@ class _Config(BaseModel):
 
 
 class HarborTask(EvalTask):
-    """It brings its own sandbox, which has the whole project."""
+    """A task with its own container, whose image holds the project."""
 
     container: dict[str, Any]
     """Settings of the Docker sandbox."""
     limits: Limits
     files: Manifest
     hosts: tuple[str, ...] | None
-    """All that it may reach. None if it expects the internet, of which it gets only what the agent allows."""
+    """The hosts that it may reach. None if it expects the internet; it then gets only what the agent allows."""
 
     def _agent(self, agent: SandboxAgent) -> SandboxAgent:
         if agent.sandbox.type not in ("local", "docker"):
@@ -97,7 +97,7 @@ class HarborTask(EvalTask):
 
 
 def task_folders(top: Path) -> Iterator[Path]:
-    """A link to a folder counts as that folder, unless it leads in a circle."""
+    """Yield the task folders under `top`. Links are followed, unless they form a loop."""
     if (top / "task.toml").is_file():
         yield top
         return
@@ -196,7 +196,7 @@ def _script(folder: Path, name: str, phase: _Phase) -> dict[str, Any]:
     except OSError as error:
         raise FileFormatError(f"{folder / name}: {error.strerror}") from None
     command, top = f"chmod +x /{name} && /{name}", name.partition("/")[0]
-    if re.match(rb"\xef\xbb\xbf|[^\n]*\r\n", saved):  # as Windows saves it, which no shell can run
+    if re.match(rb"\xef\xbb\xbf|[^\n]*\r\n", saved):  # a shell cannot run a script with a BOM or CRLF
         command = f"sed -i {shlex.quote(f'1s/^{chr(0xFEFF)}//;s/{chr(13)}$//')} /{name} && {command}"
     return {"command": command, "files": {f"/{top}": folder.absolute() / top}, "environment": _variables(phase)}
 

@@ -24,20 +24,20 @@ class Report:
     comparisons: list[Comparison]
     """For each pair of agents."""
     attempts: list[Attempt] = field(repr=False)
-    """Each that has a result."""
+    """The attempts that have a result."""
     tasks: int
     spent: float
-    """US dollars, with the attempts that were cut off or run again. A model with no known price adds nothing."""
+    """US dollars, including interrupted and repeated attempts. A model with no known price adds nothing."""
     stopped: str
     """Why some attempts were not run. Empty if all were."""
     page: Path
-    """The report as HTML. `report.json` lies beside it."""
+    """The report as HTML. `report.json` is in the same folder."""
 
     def __str__(self) -> str:
         return table(self.scores.values(), self.comparisons)
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it as JSON, but for the attempts."""
+        """The report as JSON values, without the attempts."""
         found = {"scores": [*map(asdict, self.scores.values())], "comparisons": [*map(asdict, self.comparisons)]}
         about = {"tasks": self.tasks, "spent": self.spent, "stopped": self.stopped, "page": str(self.page)}
         return {"format": FORMAT, **found, **about}
@@ -64,14 +64,14 @@ class Report:
         order = {task: index for index, task in enumerate(links)}
         attempts.sort(key=lambda attempt: (order[attempt.task], agents.index(attempt.agent), attempt.number))
         own = {name: [attempt for attempt in attempts if attempt.agent == name] for name in agents}
-        is_whole = len(attempts) == len(links) * len(agents) * each
+        is_complete = len(attempts) == len(links) * len(agents) * each
         report = cls(
             scores={name: score_of(name, own[name], len(links), each) for name in agents},
             comparisons=[c for a, b in combinations(agents, 2) if (c := compare(b, own[b], a, own[a]))],
             attempts=attempts,
             tasks=len(links),
             spent=spent,
-            stopped="" if is_whole else stopped or "it was interrupted",
+            stopped="" if is_complete else stopped or "it was interrupted",
             page=out / "report.html",
         )
         report._write(links)

@@ -35,7 +35,7 @@ class Attempt:
     number: int
     """From 1."""
     key: str = field(default="", repr=False)
-    """It changes with the agent and the task, so that an old result is never taken for a new one."""
+    """Includes fingerprints of the agent and the task, so that a result is not reused after either changes."""
     outcome: Literal["passed", "failed", "error", "unfinished"] = "unfinished"
     """An `error` is a fault of the check, the sandbox or the model's server, and says nothing about the agent."""
     reward: float | None = None
@@ -56,12 +56,12 @@ class Attempt:
 
 
 class Plan(BaseModel):
-    """What an evaluation is to run. Each name comes with its fingerprint."""
+    """What an evaluation will run. `agents` and `tasks` map each name to its fingerprint."""
 
     format: int = FORMAT
     agents: dict[str, str]
     tasks: dict[str, str]
-    """Those of this shard."""
+    """Only the tasks of this shard."""
     attempts: int
     whole: str
     """The fingerprint of all the shards' tasks."""
@@ -76,7 +76,7 @@ class Plan(BaseModel):
 
 
 _ATTEMPT = TypeAdapter(Attempt)
-_REPEATED = ("agent", "task", "outcome", "reason")
+_INTERNED = ("agent", "task", "outcome", "reason")
 
 
 class ResultsFolder:
@@ -95,20 +95,20 @@ class ResultsFolder:
             raise ConfigError(f"{path} has no results of `augments eval`")
         return [cls(plan.parent) for plan in plans]
 
-    def hold(self) -> AbstractContextManager[None]:
-        """Create it, and lock it."""
+    def lock(self) -> AbstractContextManager[None]:
+        """Create the folder, and lock it."""
         try:
             if self.path.is_dir() and not (self.path / RUNS).is_dir() and any(self.path.iterdir()):
                 raise ConfigError(f"{self.path} has other files, so it cannot take results; name a new folder")
             (self.path / RUNS).mkdir(parents=True, exist_ok=True)
-            # It has what the checks printed, which must not be copied into a later attempt's workspace.
+            # The folder holds the checks' output, which must not be copied into a later attempt's workspace.
             (self.path / ".gitignore").write_text("*\n")
         except OSError as error:
             raise ConfigError(f"cannot keep results in {self.path}: {error.strerror}") from error
         return locked(self.path / "lock", 0, f"another evaluation is writing to {self.path}")
 
     def write(self, name: str, *pieces: Iterable[str]) -> None:
-        """Replace a file in one step."""
+        """Replace a file atomically."""
         draft = self.path / f"{name}.tmp"
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
@@ -133,13 +133,13 @@ class ResultsFolder:
                 try:
                     given = json.loads(line)
                     check_format(given["format"], FORMAT, self.path / RESULTS)
-                    attempt = _ATTEMPT.validate_python(given | {name: sys.intern(given[name]) for name in _REPEATED})
-                except (ValueError, KeyError, TypeError):  # a crash tore it
+                    attempt = _ATTEMPT.validate_python(given | {name: sys.intern(given[name]) for name in _INTERNED})
+                except (ValueError, KeyError, TypeError):  # a crash left the line incomplete
                     continue
                 yield attempt, given.get("metadata", {})
 
     def latest(self, plan: Plan) -> tuple[dict[str, Attempt], float]:
-        """By key, how each attempt of the plan last ended. And what all attempts have cost, planned or not."""
+        """Return the last result of each planned attempt, by key, and the cost of all attempts, planned or not."""
         found, spent = {}, 0.0
         for attempt in (attempt for attempt, _ in self._lines() if attempt.status):
             spent += attempt.cost or 0
@@ -148,7 +148,7 @@ class ResultsFolder:
         return found, spent
 
     def judged_logs(self) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """The log of each attempt that has passed or failed, and what the attempt was."""
+        """Yield the log and the description of each attempt that passed or failed."""
         latest, _ = self.latest(self.plan())
         for attempt, metadata in self._lines():
             if attempt.run_id and attempt.outcome in ("passed", "failed") and latest.get(attempt.key) == attempt:
@@ -156,7 +156,7 @@ class ResultsFolder:
                 yield self.log_of(attempt.run_id), about
 
     def discard(self, plan: Plan) -> None:
-        """Move the lines of these agents at these tasks to another file. Those of the others stay."""
+        """Move the results of the plan's agents and tasks to another file. Other results are kept."""
 
         def lines(planned: bool) -> Iterator[str]:
             for attempt, metadata in self._lines():
@@ -171,17 +171,17 @@ class ResultsFolder:
         journal.append(self.path / RESULTS, _line(attempt, metadata).encode(), durable=attempt.status is not None)
 
     def finish(self, begun: Attempt, error: str | None, metadata: dict[str, Any] | None = None) -> Attempt:
-        """Record how an attempt ended, from its run's log. `error` is what ended it, if the log may not say."""
+        """Record how an attempt ended, from its run's log. `error` is the exception that ended it, if any."""
         attempt = replace(begun, status="failed", outcome="error" if error else "unfinished", reason=error or "")
         if begun.run_id:
             with suppress(ConfigError, StateError):  # the run was removed, or it is on another machine
-                attempt = _measured(attempt, log := RunLog.find(begun.run_id))
-                self._keep(log)
+                attempt = _with_metrics(attempt, log := RunLog.find(begun.run_id))
+                self._copy_run(log)
         self.add(attempt, metadata)
         return attempt
 
     def close_open_attempts(self) -> None:
-        """Those that were cut off have cost money too, and one whose check had ended has its result."""
+        """Record the attempts that were interrupted. They have a cost, and a result if their check had finished."""
         begun: dict[str | None, tuple[Attempt, dict[str, Any]]] = {}
         for attempt, metadata in self._lines():
             if attempt.status:
@@ -191,8 +191,8 @@ class ResultsFolder:
         for attempt, metadata in begun.values():
             self.finish(attempt, None, metadata)
 
-    def _keep(self, log: RunLog) -> None:
-        """With these copies the results stay whole after `gc`, and on another machine."""
+    def _copy_run(self, log: RunLog) -> None:
+        """Copy the run's log and timeline, so that the results stay complete after `gc` and on another machine."""
         with suppress(OSError):
             shutil.copy(log.file, self.log_of(log.run_id))
         self.write(f"{RUNS}/{log.run_id}.html", [page(timeline(log, diffs=True, sizes=False))])
@@ -202,11 +202,11 @@ class ResultsFolder:
 
 
 def _line(attempt: Attempt, metadata: dict[str, Any] | None) -> str:
-    """It starts a line of its own, even after a torn one."""
+    """The newline comes first, so that an incomplete line before it does not damage this one."""
     return "\n" + json.dumps({"format": FORMAT, **asdict(attempt), **({"metadata": metadata} if metadata else {})})
 
 
-def _measured(attempt: Attempt, log: RunLog) -> Attempt:
+def _with_metrics(attempt: Attempt, log: RunLog) -> Attempt:
     logged = [*log.events()]
     saved = SavedRun.of(logged)
     ending, checked = saved.ending, saved.checked

@@ -1,4 +1,4 @@
-"""Run each agent on each task, and go on from where an earlier process stopped."""
+"""Run each agent on each task, continuing where an earlier process stopped."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ from augments.runner.tasks import EvalTask
 Contender = SandboxAgent | Solver
 MAX_ATTEMPTS = 10_000
 _ERRORS_IN_A_ROW = 20
-"""After so many, the cause is taken to be one that all attempts share, such as a wrong key."""
+"""Stop after this many, since the cause probably affects every attempt, as a wrong key does."""
 
 
 async def evaluate(
@@ -48,7 +48,7 @@ async def evaluate(
     """Run each agent on each task, `attempts` times, each time in a new sandbox. A mapping gives the agents names.
 
     The results go to the folder `out`, by default a new one. An attempt that has passed or failed there is not run
-    again, unless with `again`. No request is sent once the folder's attempts have cost `max_cost` dollars.
+    again, unless `again` is set. No request is sent once the folder's attempts have cost `max_cost` dollars.
     `shard=(2, 4)` runs the second quarter of the tasks. A call that needs approval is refused.
     """
     evaluation = Evaluation(agents, tasks, attempts, shard, out)
@@ -73,7 +73,7 @@ class Evaluation:
         """The outcomes so far, with those of earlier processes."""
         self.spent, self.waiting, self.stop_reason = 0.0, "", ""
         self.kept = 0
-        """How many results an earlier process had left."""
+        """How many results were reused from an earlier process."""
         self._done: set[str] = set()
         self._had_errors: set[str] = set()
         self._errors = Counter[str]()
@@ -108,15 +108,15 @@ class Evaluation:
         if concurrency < 1 or not (max_cost is None or max_cost > 0):
             raise ConfigError("concurrency must be at least 1" if concurrency < 1 else "max_cost must be above 0")
         self._max_cost = max_cost
-        with self.folder.hold():
+        with self.folder.lock():
             await on_thread(self._start, again)
-            waiting = self._waiting()
+            waiting = self._pending()
             workers = [asyncio.create_task(self._work(waiting, on_attempt)) for _ in range(concurrency)]
             try:
                 await asyncio.gather(*workers)
             finally:
                 await cancel_and_wait(workers)
-                report = await on_thread(self._conclude)
+                report = await on_thread(self._write_report)
         return report
 
     def _start(self, again: bool) -> None:
@@ -133,11 +133,11 @@ class Evaluation:
                 self._had_errors.add(key)
         self.kept = len(self._done)
 
-    def _conclude(self) -> Report:
+    def _write_report(self) -> Report:
         self.folder.close_open_attempts()
         return Report._of([self.folder], self.folder.path, self.stop_reason)
 
-    def _waiting(self) -> Iterator[tuple[EvalTask, Attempt]]:
+    def _pending(self) -> Iterator[tuple[EvalTask, Attempt]]:
         """Every agent does a task before the next task starts, so results that are cut short can still be compared."""
         for number in range(1, self.plan.attempts + 1):
             for task in (task for task in self._tasks if task.id in self.plan.tasks):
@@ -154,7 +154,7 @@ class Evaluation:
         for task, planned in waiting:
             if self._must_stop():
                 return
-            attempt = await self._try(task, planned)
+            attempt = await self._run_attempt(task, planned)
             if attempt.outcome != "unfinished":
                 self.tally[attempt.outcome] += 1
                 self._count_errors(attempt)
@@ -169,7 +169,7 @@ class Evaluation:
             if self._errors[attempt.agent] == _ERRORS_IN_A_ROW:
                 self.stop_reason = f"{attempt.agent} had {_ERRORS_IN_A_ROW} errors in a row"
 
-    async def _try(self, task: EvalTask, attempt: Attempt) -> Attempt:
+    async def _run_attempt(self, task: EvalTask, attempt: Attempt) -> Attempt:
         contender, stopper, charged, problem = self._contenders[attempt.agent], Stopper(), 0.0, None
 
         def follow(event: events.Event) -> None:
@@ -187,7 +187,7 @@ class Evaluation:
 
         options = task._options(Options(approve=lambda _: "nobody can approve this in an evaluation", listener=follow))
         if not (isinstance(contender, Solver) and contender.function is solve):
-            options = replace(options, hidden=self._answers(task))
+            options = replace(options, hidden=self._files_to_hide(task))
         if isinstance(contender, Solver):
             agent, options = contender._agent(), replace(options, solver=partial(contender._work, task))
         else:
@@ -201,8 +201,8 @@ class Evaluation:
             problem = str(error) or repr(error)
         return await on_thread(self.folder.finish, attempt, problem, task.metadata)
 
-    def _answers(self, task: EvalTask) -> Script | None:
-        """The solution's files, and the file of tasks if it holds the solution or what a check's function reads."""
+    def _files_to_hide(self, task: EvalTask) -> Script | None:
+        """Return the solution's files. Add the task file if it holds the solution, or metadata that the check reads."""
         solution = task.solution or Script()
         if self._source and (solution.command or (task.metadata and task.check and task.check.function)):
             return solution.model_copy(update={"files": {**solution.files, str(self._source): self._source}})
@@ -221,7 +221,7 @@ def _named(agents: Any) -> dict[str, Contender]:
 
 
 def _fingerprint(name: str, contender: Contender) -> str:
-    """Paths count from the agent's file, so that shards on other machines agree. Where it runs does not count."""
+    """Paths are made relative to the agent's file, so that all machines agree. The sandbox is left out."""
     agent = contender._agent() if isinstance(contender, Solver) else contender
     where = {"folder": agent._files[0].parent} if agent._files else {}
     options: dict[str, Any] = {"exclude_defaults": True, "context": where, "fallback": lambda v: type(v).__name__}

@@ -1,4 +1,4 @@
-"""How one agent did, and how two compare."""
+"""Score one agent's attempts, and compare two agents."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ class Score:
     pass_at: dict[int, float]
     """For each k, the chance that at least one of k attempts passes."""
     reward: float | None
-    """This and the rest are means for one attempt."""
+    """This and the fields below are means for each attempt."""
     tokens: float | None
     cost: float | None
     turns: float | None
@@ -46,7 +46,7 @@ class Comparison:
     agent: str
     baseline: str
     difference: float
-    """The agent's pass rate, less the baseline's."""
+    """The agent's pass rate, minus the baseline's."""
     interval: tuple[float, float]
     """Its 95% confidence interval, from the difference on each task."""
     wins: int
@@ -54,7 +54,7 @@ class Comparison:
     losses: int
     ties: int
     p_value: float
-    """The chance of so uneven a split of wins and losses, if the two are equally good."""
+    """The probability of a split of wins and losses at least this uneven, if the two are equally good."""
 
 
 def _tallies(attempts: Iterable[Attempt]) -> dict[str, statistics.Tally]:

@@ -1,4 +1,4 @@
-"""Ways to do a task that are not one of our agents: the task's own solution, nothing, or another program."""
+"""Solvers replace an agent in an evaluation: with the task's solution, with nothing, or with another program."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field

@@ -12,13 +12,13 @@ Tally = tuple[int, int]
 def pass_rate(tasks: Sequence[Tally]) -> tuple[float, tuple[float, float]]:
     """The mean of the tasks' rates, and Wilson's 95% interval.
 
-    Its sample size lies between the number of tasks, if the attempts at a task always agree, and the number of
-    attempts, if they are independent. The variance between the tasks says where.
+    The effective sample size is estimated from the variance between tasks. It is the number of tasks if the attempts
+    at a task always agree, and the number of attempts if they are independent.
     """
     rates = [passed / tried for passed, tried in tasks]
     rate, size = fmean(rates), float(len(rates))
     if len(rates) > 1 and 0 < rate < 1:
-        # One more task that is as far from the mean as can be keeps a few tasks that agree from claiming too much.
+        # Add one task with the largest possible variance, so that a few similar tasks do not give a narrow interval.
         spread = (variance(rates) * (size - 1) + rate * (1 - rate)) / size
         size = min(max(size * rate * (1 - rate) / spread, size), sum(tried for _, tried in tasks))
     shrink = 1 + _Z**2 / size

@@ -1,4 +1,4 @@
-"""The tasks of an evaluation: where they come from, which of them count, and what identifies each."""
+"""Load, filter, shard and fingerprint the tasks of an evaluation."""
 
 import hashlib
 import inspect
@@ -22,8 +22,8 @@ class TaskSet:
     """Tasks from a JSONL file, a Harbor task folder, or a folder of those. They are read again for each pass.
 
     `only` keeps the ids that match one of these patterns. `check` is for the tasks that have none. `build` builds a
-    Harbor task's Dockerfile even if it names a ready image. With `skip_unsupported`, a Harbor task that needs what we
-    do not have is left out with a warning, and is no error. `keep_jobs` is set on every check.
+    Harbor task's Dockerfile even if it names a ready image. With `skip_unsupported`, an unsupported Harbor task is
+    skipped with a warning instead of raising an error. `keep_jobs` is set on every check.
     """
 
     def __init__(
@@ -86,12 +86,12 @@ class TaskSet:
 
 
 def shard_of(id: str, count: int) -> int:
-    """From 1. It depends on the id alone, so adding a task moves no other."""
+    """Return the shard's number, from 1. It depends only on the id, so adding a task moves no other."""
     return int.from_bytes(hashlib.sha256(id.encode(errors="backslashreplace")).digest()[:8]) % count + 1
 
 
 def fingerprint(task: EvalTask) -> str:
-    """It changes with the task, and with the files of its check, solution and Dockerfile. It holds no host's path."""
+    """Hash the task and the files of its check, solution and Dockerfile. Host paths are not included."""
     unread = set() if task.check and task.check.function else {"metadata"}
     declared = task.model_dump(exclude={"workspace", *unread}, exclude_defaults=True)
     return digest(_portable(declared), task.workspace and task.workspace.name)

@@ -33,7 +33,7 @@ class Records(ABC):
 
     @abstractmethod
     def get(self, scope: str, ids: Sequence[str]) -> list[Note]:
-        """Those of the notes that exist, in any order."""
+        """Return the notes that exist, in any order."""
 
     @abstractmethod
     def newest(self, scope: str, type: MemoryType | None, limit: int) -> list[Note]:
@@ -53,7 +53,7 @@ class Records(ABC):
 
     @abstractmethod
     def summary(self, scope: str) -> Summary:
-        """The current one."""
+        """Return the current summary."""
 
     @abstractmethod
     def uncovered(self, scope: str, limit: int) -> list[Note]:

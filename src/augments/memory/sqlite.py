@@ -58,15 +58,15 @@ def _prepare(path: Path) -> None:
     for folder in reversed(path.parents):
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
-    logged = 0
+    wal_size = 0
     with suppress(FileNotFoundError):
-        logged = os.stat(f"{path}-wal").st_size
+        wal_size = os.stat(f"{path}-wal").st_size
     with _CREATING, suppress(FileExistsError):
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     found = path.stat()
     if not stat.S_ISREG(found.st_mode):
         raise StateError(f"cannot open the memory store {path}: it is not a file")
-    if found.st_size == 1 or (found.st_size == 0 and logged):
+    if found.st_size == 1 or (found.st_size == 0 and wal_size):
         raise _damaged(f"the memory store {path}", "it is truncated")
 
 

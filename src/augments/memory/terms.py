@@ -64,8 +64,8 @@ def question_terms(question: str) -> list[str]:
 
 
 def _fold(text: str) -> str:
-    parted = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", _OPTIONAL.sub("", parted)).translate(_STROKED)
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", _OPTIONAL.sub("", decomposed)).translate(_STROKED)
 
 
 def _split(text: str) -> Iterator[str]:

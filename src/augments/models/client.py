@@ -31,7 +31,7 @@ from augments.models.wires.sdk import SdkWire
 _RETRIES_WHEN_NEVER_REACHED = 2
 _MAX_ADAPTATIONS = 8
 _MAX_REPLY = 500_000
-"""Tokens. No model writes more in one reply, so such a stream would never end."""
+"""Tokens. No model writes more in one reply, so a longer stream is assumed to be endless."""
 _CHARACTERS_PER_TOKEN = 4
 _CANNOT_STREAM = re.compile(r"(?=.*\bstream(ing)?\b)(?=.*(support|verified|allowed))", re.IGNORECASE)
 
@@ -43,11 +43,11 @@ def to_settings(settings: ModelSettings) -> agents.ModelSettings:
 
 
 class _TooLong(BaseException):
-    """Ends a stream. Clients would wrap an `Exception`."""
+    """Ends a stream. It is not an `Exception`, because provider clients would wrap that."""
 
 
 class Client:
-    """Making one can block on imports, and raises `ConfigError` for a missing key."""
+    """The constructor can block on imports, and raises `ConfigError` for a missing key."""
 
     def __init__(self, model: Any) -> None:
         self._endpoint: Endpoint | None = None
@@ -72,7 +72,7 @@ class Client:
         self.facts = look_up(self.spec, self._endpoint)
 
     async def prepare(self, settings: ModelSettings) -> None:
-        """Find the model's window. Nothing here can fail the run."""
+        """Find the model's context window. A failure here does not stop the run."""
         endpoint, window = self._endpoint, self.spec.context_window
         if endpoint and endpoint.hosted:
             fetch_vocabulary()
@@ -82,7 +82,7 @@ class Client:
                 self._wire, window = ollama, ollama.window
             elif window:
                 self._warning = (
-                    f"Ollama's window could not be set, so it may silently drop what passes its own. "
+                    f"Ollama's window could not be set, so it may silently drop input that does not fit. "
                     f"Start it with OLLAMA_CONTEXT_LENGTH={window}"
                 )
             window = window or 4096  # its default on a small machine
@@ -91,18 +91,18 @@ class Client:
         self.facts = dataclasses.replace(self.facts, window=window or self.facts.window)
 
     async def close(self) -> None:
-        """A `Model` that the user gave stays open: it is theirs."""
+        """Close the connection. A `Model` that the user passed in is not closed."""
         await self._wire.close()
 
     def cost(self, usage: Usage) -> float | None:
         return self.facts.cost(usage) if self.facts.cost else None
 
     async def respond(self, request: Request, emit: Emit, *, live: bool, most_tokens: int | None = None) -> Reply:
-        """Ask, and ask again after a failure that may pass. With `live`, text is emitted as it comes.
+        """Send a request, and retry after a transient failure. With `live`, text is emitted as it arrives.
 
-        A stream that passes `most_tokens` is ended, and counts as a reply that was cut.
+        A stream that exceeds `most_tokens` is ended, and counts as a truncated reply.
         """
-        request, attempt, adaptations = self._fit(request), 1, 0
+        request, attempt, adaptations = self._for_server(request), 1, 0
         while True:
             try:
                 reply = await self._attempt(request, emit if live else None, most_tokens or _MAX_REPLY)
@@ -123,7 +123,7 @@ class Client:
                 self._reached = True
                 return reply
 
-    def _fit(self, request: Request) -> Request:
+    def _for_server(self, request: Request) -> Request:
         if self._player:
             return request
         tools = [

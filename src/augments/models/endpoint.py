@@ -28,7 +28,7 @@ class Provider(NamedTuple):
     url_variable: str = ""
     local: bool = False
     redirect: str = ""
-    """A variable with which its own client goes to another address."""
+    """A variable that points the provider's client to another URL."""
 
 
 _ANTHROPIC, _GOOGLE = ("any_llm anthropic", "any-llm"), ("any_llm google google.genai", "any-llm")
@@ -62,9 +62,9 @@ class Endpoint:
     """None for the client's default, which the user's variables may change."""
     api: Api
     api_key: str | None = field(repr=False)
-    """None leaves it to the provider's client, which happens only without a `base_url`."""
+    """None lets the provider's client find the key. It is never None with a `base_url`."""
     hosted: bool
-    """Whether it is the provider's own service, which shows that this machine uses the internet."""
+    """True for the provider's own service. The machine then has internet access."""
 
     @property
     def name(self) -> str:
@@ -117,14 +117,14 @@ def what_is_missing(model: object) -> str | None:
     """The extra or the key that a model needs, if it is missing."""
     try:
         if isinstance(model, str | ModelSpec) and (endpoint := resolve(model)).provider not in _PROVIDERS:
-            import_module("augments.models.wires.any_llm").create(endpoint)  # slow, and only any-llm knows
+            import_module("augments.models.wires.any_llm").create(endpoint)  # slow, but only any-llm can tell
     except ConfigError as error:
         return str(error)
     return None
 
 
 def ambient_headers(variable: str) -> list[str]:
-    """The headers that a vendor's client takes from this variable, and would send to any server."""
+    """Return the names of the headers in this variable, which a vendor's client would send to any server."""
     return [name for line in os.environ.get(variable, "").splitlines() if (name := line.partition(":")[0].strip())]
 
 
@@ -133,7 +133,7 @@ def missing_key(variable: str, model: str, advice: str = "") -> ConfigError:
 
 
 def _key(spec: ModelSpec, about: Provider) -> str | None:
-    """A `base_url` gets no key but the one that the user names for it."""
+    """Find the API key. A `base_url` gets a key only from `api_key_env`."""
     variables = (spec.api_key_env,) if spec.api_key_env else () if spec.base_url else about.keys
     if not variables:
         return "none" if spec.base_url or about.url else None

@@ -14,10 +14,10 @@ from augments.core.events import Usage
 from augments.models.endpoint import Endpoint
 from augments.models.spec import ModelSpec, Price
 
-_CLOSED = re.compile(
+_PROPRIETARY = re.compile(
     r"(?!.*(distill|qwen|llama|gguf))(.*(claude|gemini|grok|gpt-(?!oss))|(openai/)?o\d)", re.IGNORECASE
 )
-"""Models that nobody can run at home. A local server that has one is a gateway to its maker."""
+"""Models with no public weights. A local server that offers one must be a gateway to the vendor."""
 _PRICE_TABLES = {"azureopenai": "azure", "bedrock": "aws", "vertexai": "google", "vertexaianthropic": "google"}
 
 
@@ -36,7 +36,7 @@ def look_up(spec: ModelSpec, endpoint: Endpoint | None) -> Facts:
         return Facts(window, partial(_declared_cost, spec.price))
     if endpoint and endpoint.about.local:
         return Facts(window, None if endpoint.model.endswith("cloud") else lambda usage: 0.0)
-    if endpoint and endpoint.on_own_network and not _CLOSED.match(endpoint.model):
+    if endpoint and endpoint.on_own_network and not _PROPRIETARY.match(endpoint.model):
         return Facts(window)
     return Facts(window, listed.cost, listed.price_tier)
 
@@ -49,7 +49,7 @@ def _declared_cost(price: Price, usage: Usage) -> float:
 
 
 def _published(spec: ModelSpec, endpoint: Endpoint | None) -> Facts:
-    """By the model's provider if the table knows that, and otherwise by its name alone."""
+    """Look the model up under its provider if the table has that, and otherwise by its name alone."""
     import genai_prices
 
     def calculate(provider: dict[str, Any], usage: Usage) -> Any:
@@ -80,7 +80,7 @@ def _published(spec: ModelSpec, endpoint: Endpoint | None) -> Facts:
 
 
 async def served_window(client: AsyncOpenAI, name: str) -> int | None:
-    """The window that a server's own list of models gives, as those of vLLM, llama.cpp and OpenRouter do."""
+    """Read the context window from the server's list of models. vLLM, llama.cpp and OpenRouter report it."""
     try:
         async with asyncio.timeout(3):
             models = [model.model_dump(warnings=False) for model in (await client.models.list()).data]

@@ -1,4 +1,4 @@
-"""Tell a failure that may pass from one that will not, whichever client raised it."""
+"""Classify the errors of every provider's client as transient or permanent."""
 
 import random
 import re
@@ -43,14 +43,14 @@ class NotStreamed(ConnectionError):
 
 
 class WholeReply(Exception):
-    """Carries a reply past a client that would lose it: one that was not streamed, or that is `incomplete`."""
+    """Raised to get a reply that the client would discard: one that was not streamed, or is `incomplete`."""
 
     def __init__(self, body: dict[str, Any]) -> None:
         self.body = body
 
     @classmethod
     def unwrap(cls, error: Exception) -> dict[str, Any]:
-        """The reply that this error wraps. Any other error is raised."""
+        """Return the reply that this error wraps. If it wraps none, raise it."""
         for cause in causes(error):
             if isinstance(cause, cls):
                 return cause.body
@@ -58,7 +58,7 @@ class WholeReply(Exception):
 
 
 class RequestRefused(ModelError):
-    """The server objects to what the request holds. `complaint` is its own text."""
+    """The server rejected the request's content. `complaint` is its error message."""
 
     complaint = ""
 
@@ -77,7 +77,7 @@ class Failure:
     window: int | None
 
     def delay(self, attempt: int) -> float:
-        """When the server is busy, five retries last over a minute and a half, and so outlast a per-minute quota."""
+        """Seconds to wait. For a busy server, five retries take over 90 s, which outlasts a per-minute quota."""
         backoff = (4 if self.busy else 0.5) * 2.0 ** (attempt - 1) * random.uniform(0.75, 1)
         return round(min(backoff if self.retry_after is None else self.retry_after, _MAX_DELAY), 2)
 

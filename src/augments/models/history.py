@@ -6,8 +6,8 @@ from itertools import groupby
 
 from augments.core.events import Item, calls_in, text_of
 
-_COMPLAINTS = 4
-"""How many different refusals of one request are answered with a repair."""
+_MAX_COMPLAINTS = 4
+"""How many different errors for one request lead to a repair."""
 _ATTACHMENTS = ("input_image", "input_file")
 _ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning(?![_.]effort)|\brs_\w", re.IGNORECASE)
 _ABOUT_ATTACHMENTS = re.compile(r"image|vision|multi-?modal|media.type|pdf|file_data|document", re.IGNORECASE)
@@ -36,14 +36,14 @@ def chat_calls(items: Sequence[Item]) -> list[Item]:
 
 
 def readable(items: Sequence[Item], can_read: Callable[[Item], bool]) -> list[Item]:
-    """Without empty replies, and without reasoning that the server cannot read or that nothing follows."""
+    """Drop empty replies, reasoning that the server cannot read, and reasoning at the end of a reply."""
     kept: list[Item] = []
     for from_model, group in groupby(items, key=is_from_model):
         reply = [item for item in group if item.get("role") != "assistant" or text_of(item).strip()]
         while from_model and reply and reply[-1].get("type") == "reasoning":
             reply.pop()
         if from_model and not all(can_read(item) for item in reply if item.get("type") == "reasoning"):
-            # With its id, an item is refused unless the reasoning that came with it is there too.
+            # The server rejects an item's id if the reasoning that came with it is missing.
             reply = [_without_id(item) for item in reply if item.get("type") != "reasoning"]
         kept += reply
     return kept
@@ -72,7 +72,7 @@ def attachments_apart(items: Sequence[Item]) -> list[Item]:
 
 
 class Repairs:
-    """Histories to try after a server has refused this one, each with what was removed. The least loss comes first."""
+    """Histories to try after a server has rejected this one, each with what was removed. Smallest removal first."""
 
     def __init__(self, items: Sequence[Item], complaint: str) -> None:
         self._waiting, self._complaints = list(_repairs(items, complaint)), {complaint}
@@ -83,8 +83,8 @@ class Repairs:
             yield self._tried
 
     def refused(self, complaint: str) -> None:
-        """One repair can call for another, as when reasoning is signed for the history with the image."""
-        if complaint not in self._complaints and len(self._complaints) < _COMPLAINTS:
+        """Queue repairs for a new error. For example, removing an image can invalidate the reasoning's signature."""
+        if complaint not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
             self._complaints.add(complaint)
             removed, items = self._tried
             self._waiting[:0] = [(f"{removed} and {more}", fewer) for more, fewer in _repairs(items, complaint)]

@@ -16,25 +16,25 @@ from augments.models.script import ScriptedModel, Turn
 
 
 class Player(Model):
-    """It holds the place in the script, so each run has its own."""
+    """Tracks the position in the script, so each run needs its own."""
 
     def __init__(self, script: ScriptedModel) -> None:
         self._turns, self.recording = load_script(script)
         self._played = 0
 
     def skip(self, replies: Sequence[Sequence[Item]], redact: Callable[[str], str]) -> None:
-        """Go on after the turns that a resumed run has had from this script. Another script starts at its top."""
+        """Skip the turns that a resumed run has already played. A different script starts at its first turn."""
 
-        def gist(items: Iterable[Item]) -> list[Any]:
+        def comparable(items: Iterable[Item]) -> list[Any]:
             return [
                 (item.get("name"), redact(item.get("arguments") or text_of(item)))
                 for item in items
                 if item["type"] != "reasoning"
             ]
 
-        had = list(map(gist, replies))
-        own = [gist(item.model_dump() for item in self._output(turn)) for turn in self._turns[: len(had)]]
-        self._played = next(n for n in range(len(own), -1, -1) if own[:n] == had[len(had) - n :])
+        played = list(map(comparable, replies))
+        own = [comparable(item.model_dump() for item in self._output(turn)) for turn in self._turns[: len(played)]]
+        self._played = next(n for n in range(len(own), -1, -1) if own[:n] == played[len(played) - n :])
 
     async def get_response(self, system_instructions: Any, input: Any, *_: Any, **__: Any) -> ModelResponse:
         if self.recording:
@@ -53,7 +53,7 @@ class Player(Model):
         return ModelResponse(output=self._output(turn), usage=Usage(requests=1), response_id=None)
 
     def stream_response(self, *_: Any, **__: Any) -> AsyncIterator[Any]:
-        raise ModelError("a script is played whole turns at a time")
+        raise ModelError("a scripted model cannot stream")
 
     def _output(self, turn: Turn) -> list[Any]:
         output: list[Any] = []
@@ -76,7 +76,7 @@ def _text(value: Any) -> str:
 
 
 def _last_results(items: list[Any]) -> list[Any]:
-    """The tool results, and any messages with them, since the model last spoke."""
+    """Return the tool results, and any messages with them, since the model's last reply."""
     since = takewhile(
         lambda item: item.get("type") != "function_call" and item.get("role") != "assistant", reversed(items)
     )

@@ -53,7 +53,7 @@ def _through_any_llm(endpoint: Endpoint) -> Wire:
 
 
 async def _inspect(response: httpx2.Response) -> None:
-    """Notice what OpenAI's client hides: a reply that is not the stream that we asked for, or that is not whole."""
+    """Detect what OpenAI's client hides: a reply that was not streamed as requested, or is incomplete."""
     path, kind = response.url.path, response.headers.get("content-type", "")
     if not (response.is_success and path.endswith(("/chat/completions", "/responses"))):
         return
@@ -70,7 +70,7 @@ async def _inspect(response: httpx2.Response) -> None:
 
 
 class _WholeStream(httpx2.AsyncByteStream):
-    """Fails if a chat stream just stops. It would otherwise look like a whole reply, with half a tool call in it."""
+    """Raises if a chat stream ends early. Otherwise half a tool call would look like a complete reply."""
 
     def __init__(self, inner: httpx2.AsyncByteStream) -> None:
         self._inner = inner

@@ -1,4 +1,4 @@
-"""Load a scripted model's turns: from a script, or from a run's log, whose tool results must then repeat."""
+"""Load a scripted model's turns from a script, or from a run's log. In a replay, tool results must match the log."""
 
 import re
 import tempfile
@@ -76,7 +76,7 @@ class Recording:
 
 
 def load_script(model: ScriptedModel) -> tuple[tuple[Turn, ...], Recording | None]:
-    """Its turns, and the recording if they are a log's. A file that does not load is a `FileFormatError`."""
+    """Return the turns, and the recording if they come from a log. A bad file raises `FileFormatError`."""
     if not isinstance(model.script, Path):
         return model.script, None
     if model.script.suffix.lower() == ".jsonl":

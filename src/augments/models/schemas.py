@@ -6,7 +6,7 @@ from urllib.parse import unquote
 Json = dict[str, Any]
 
 _MAX_NODES = 5000
-"""Past this many, a reference is not expanded: a few lines of nested references can stand for gigabytes."""
+"""Beyond this many, references are not expanded: a few nested ones can expand to gigabytes."""
 _LEFT_OUT = {"maxLength", "minLength", "maxItems", "minItems", "maxProperties", "minProperties", "pattern"}
 """A server that builds a grammar, such as llama.cpp, fails on large limits and on most patterns."""
 _DEFINITIONS = ("$defs", "definitions")
@@ -16,7 +16,7 @@ _CHOICES = ("anyOf", "oneOf", "allOf")
 
 
 def portable(schema: Json, *, strict: bool = False) -> Json:
-    """An object with `properties` at the top, and no references. A `strict` one keeps its references."""
+    """Return an object schema with `properties` at the top. References are inlined, unless it is `strict`."""
     top = _Simplifier(schema, inline=not strict).simplify(schema, ())
     properties, required = dict(top.get("properties") or {}), list(top.get("required") or ())
     own = set(properties)
@@ -34,7 +34,7 @@ def portable(schema: Json, *, strict: bool = False) -> Json:
 
 
 def without_limits(schema: Json) -> Json:
-    """For the schema of an answer, which may be of any type and keeps its references."""
+    """Remove the limits from an output schema. It may be of any type, and keeps its references."""
     return _Simplifier(schema, inline=False).simplify(schema, ())
 
 
@@ -68,7 +68,7 @@ class _Simplifier:
         return {"items": {}} | result if "array" in (kind if isinstance(kind, list) else [kind]) else result
 
     def _resolve(self, reference: str) -> Json:
-        """Only within the schema: nothing is fetched."""
+        """Resolve a reference within the schema. Nothing is fetched."""
         found: Any = self._root if reference.startswith("#") else {}
         for step in unquote(reference).split("/")[1:]:
             name = step.replace("~1", "/").replace("~0", "~")

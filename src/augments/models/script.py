@@ -50,4 +50,4 @@ class ScriptedModel(Spec):
     script: Annotated[_Source, Safe()]
     """A YAML or JSON file with a list of turns, the list itself, or the `.jsonl` log of a run."""
     context_window: Annotated[int | None, Safe(), Field(gt=0)] = None
-    """How many input tokens it is taken to accept. The default for a log is that of its run."""
+    """How many input tokens it accepts. For a log, the default is the recorded run's window."""

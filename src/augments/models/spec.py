@@ -50,7 +50,7 @@ class ModelSpec(Spec):
     idle_timeout: Annotated[float, Safe(), Field(gt=0)] = 300
     """Seconds of silence after which a stream counts as dropped. The first content may take three times as long."""
     cache: Annotated[bool, Safe()] = True
-    """Whether to ask for prompt caching, where it must be asked for."""
+    """Whether to request prompt caching, from providers that do not cache by default."""
 
     @field_validator("base_url")
     @classmethod
@@ -77,20 +77,20 @@ class Reasoning(Spec):
     effort: Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None, Safe()] = None
     """How much it reasons. Not every model takes every level."""
     summary: Annotated[Literal["auto", "concise", "detailed"] | None, Safe()] = None
-    """How much of that it reports."""
+    """How much of its reasoning it reports."""
 
 
 class ModelSettings(Spec):
-    """What goes with each request. The names are those of openai-agents, whose own `ModelSettings` also serves."""
+    """Settings for each request. The names are those of openai-agents, whose `ModelSettings` is also accepted."""
 
     temperature: Annotated[float | None, Safe(), Field(ge=0)] = None
     """Higher is more random."""
     top_p: Annotated[float | None, Safe(), Field(ge=0, le=1)] = None
     """The share of the likeliest tokens that it samples from."""
     frequency_penalty: Annotated[float | None, Safe()] = None
-    """Against tokens by how often they have appeared."""
+    """Penalises tokens by how often they have appeared."""
     presence_penalty: Annotated[float | None, Safe()] = None
-    """Against tokens that have appeared at all."""
+    """Penalises tokens that have appeared at all."""
     max_tokens: Annotated[int | None, Safe(), Field(gt=0)] = None
     """The most tokens in one reply. The default is the most that the model allows."""
     reasoning: Annotated[Reasoning | None, Safe()] = None
@@ -98,7 +98,7 @@ class ModelSettings(Spec):
     verbosity: Annotated[Literal["low", "medium", "high"] | None, Safe()] = None
     """How long its answers are."""
     tool_choice: Annotated[str | None, Safe()] = None
-    """`auto`, `required`, `none` or a tool's name. It holds until a tool has been called."""
+    """`auto`, `required`, `none` or a tool's name. It applies until a tool has been called."""
     parallel_tool_calls: Annotated[bool | None, Safe()] = None
     """Whether one reply may call several tools."""
     store: Annotated[bool | None, Safe(unless=bool)] = None
@@ -128,13 +128,13 @@ class ModelSettings(Spec):
 
 
 def is_from_agents(value: object, *classes: str) -> bool:
-    """`isinstance` for classes of openai-agents. Nothing is one until that has been imported."""
+    """`isinstance` for classes of openai-agents, without importing it. False if it has not been imported."""
     agents = sys.modules.get("agents")
     return any(isinstance(value, getattr(agents, name, ())) for name in classes)
 
 
 class _AnyModel:
-    """Tells the forms of a model apart, so that a mistake is reported against the one that was meant."""
+    """Picks the form of a model before validating it, so that errors refer only to that form."""
 
     def _validate(self, value: Any, info: core_schema.ValidationInfo) -> Any:
         if isinstance(value, dict):

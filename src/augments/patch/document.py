@@ -46,7 +46,7 @@ class Document:
         """Return a line as readable text, with the same number of characters."""
         return text.translate(_WESTERN) if self.western else RAW_BYTE.sub("\ufffd", text)
 
-    def spell(self, text: str) -> str:
+    def to_own_encoding(self, text: str) -> str:
         """Convert new text to the file's own encoding."""
         if not self.western or text.isascii():
             return text

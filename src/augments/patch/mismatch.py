@@ -30,7 +30,7 @@ def not_found(hunk: Hunk, lines: list[str]) -> str:
 
 
 def nearest_lines(wanted: list[str], lines: list[str], stated: int = 0) -> str:
-    """The first difference at the likeliest place, and the real lines around it."""
+    """Describe the first difference at the closest match, and show the file's lines around it."""
     old, real = [comparable(line) for line in wanted], [comparable(line) for line in lines]
     start = _nearest(old, real, stated)
     at = next((i for i, text in enumerate(old, start) if real[i : i + 1] != [text]), start)

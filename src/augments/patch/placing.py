@@ -90,7 +90,7 @@ class Placer:
 
     def place(self, hunk: Hunk) -> tuple[Hunk, int]:
         """Return the hunk, without any blank context at its edges that the file lacks, and its start."""
-        starts = self._candidates(hunk) if hunk.old else self._gaps(hunk)
+        starts = self._candidates(hunk) if hunk.old else self._insertion_points(hunk)
         if not starts and (bare := _without_blank_edges(hunk)).old:
             hunk, starts = bare, self._candidates(bare)
         if not starts:
@@ -119,8 +119,8 @@ class Placer:
             starts = [start for start in starts if self._lines[start : start + len(texts)] == texts] or starts
         return starts
 
-    def _gaps(self, hunk: Hunk) -> list[int]:
-        """Where a hunk that only adds, and has no context, may go."""
+    def _insertion_points(self, hunk: Hunk) -> list[int]:
+        """Return the possible positions of a hunk that has only added lines."""
         start, counts, _ = hunk.header
         if not self._lines or hunk.at_end:
             return [len(self._lines)]

@@ -26,7 +26,7 @@ def overwrite(content: bytes, text: str) -> bytes:
     if document.newline == "\r\n" and "\r" not in text:
         text = text.replace("\n", "\r\n")
     with suppress(PatchError):  # text that Latin-1 cannot encode turns the file into UTF-8
-        text = document.spell(text)
+        text = document.to_own_encoding(text)
     return document.encode_text(text)
 
 
@@ -45,7 +45,7 @@ def replace_once(content: bytes, old: str, new: str) -> bytes:
 
     whole = "".join(line + ending for line, ending in pairs)
     ending = next(iter(document.endings[bisect_right(starts, start) - 1 :]), "") or document.newline
-    text = whole[: real(start)] + document.spell(new).replace("\n", ending) + whole[real(start + len(old)) :]
+    text = whole[: real(start)] + document.to_own_encoding(new).replace("\n", ending) + whole[real(start + len(old)) :]
     return document.encode_text(text)
 
 

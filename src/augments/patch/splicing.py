@@ -78,21 +78,21 @@ def _set_edges(result: Document, hunk: Hunk, at_top: bool, at_end: bool) -> None
 
 
 def _splices(document: Document, hunk: Hunk, start: int, number: int) -> Iterator[_Splice]:
-    own_endings = _knows_endings(hunk, document.endings[start : start + len(hunk.old)])
+    own_endings = _has_deliberate_endings(hunk, document.endings[start : start + len(hunk.old)])
     own_bytes = document.western and any(RAW_BYTE.search(line.text) for line in hunk.lines)
     for unchanged, group in groupby(hunk.lines, key=lambda line: line.sign == " "):
         run = list(group)
         added = [line for line in run if line.sign == "+"]
         end = start + len(run) - len(added)
         if not unchanged:
-            texts = [line.text if own_bytes else document.spell(line.text) for line in added]
+            texts = [line.text if own_bytes else document.to_own_encoding(line.text) for line in added]
             _refuse_lost_bytes(document.lines[start:end], [] if own_bytes else added)
             endings = [line.ending for line in added] if own_endings else _endings(document, start, end, len(added))
             yield _Splice(start, end, number, texts, endings)
         start = end
 
 
-def _knows_endings(hunk: Hunk, real: list[str]) -> bool:
+def _has_deliberate_endings(hunk: Hunk, real: list[str]) -> bool:
     """Whether the hunk's line endings look deliberate. If so, they are written unchanged."""
     pairs = [(line.ending, ending) for line, ending in zip(hunk.old, real, strict=True) if line.ending and ending]
     return all(a == b for a, b in pairs) if pairs else any(line.ending == "\r\n" for line in hunk.lines)

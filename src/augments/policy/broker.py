@@ -24,7 +24,7 @@ class _Grant:
     parent: "_Grant | None"
     uses: int = 0
     delegated: int = 0
-    """How many of `uses` were those of delegates."""
+    """How many of `uses` were spent by delegated leases."""
     revoked: bool = False
 
     def chain(self) -> Iterator["_Grant"]:

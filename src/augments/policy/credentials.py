@@ -28,9 +28,9 @@ class CredentialHandle(Spec):
     hosts: Hosts = Field(min_length=1)
     """Where it may be sent, such as `api.example.com`, `*.example.com` or `example.com:8443`."""
     subject: str = SANDBOX
-    """For commands, `read` allows only requests that fetch. For a tool, a word that the tool must pass."""
+    """Who may use it: `sandbox` for commands, a capability's id, or `agent` for the agent's own tools."""
     intent: str = "any"
-    """For commands, `read` keeps it to requests that only fetch. For a tool, a word that the tool must give."""
+    """For commands, `read` allows only requests that fetch. For a tool, a word that the tool must pass."""
     store: Annotated[CredentialStore, CREDENTIAL_STORES] = EncryptedFileCredentialStore()
     """Where the secret is kept. The default is the file that `augments secret` manages."""
     variable: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
@@ -62,7 +62,7 @@ CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 def with_credential(
     handle: CredentialHandle, *, host: str, intent: str = "any", subject: str | None = None
 ) -> AbstractContextManager[Secret]:
-    """The secret, for a `with` block, if the handle is for this subject, intent and `host` or `host:port`.
+    """Provide the secret in a `with` block, if the handle allows this subject, intent and `host` or `host:port`.
 
     In a tool, the subject is that tool's own, and the run masks the secret from then on. If an exception that
     contains the secret leaves the block, it is replaced by a `CredentialError` with the secret masked.
@@ -73,9 +73,9 @@ def with_credential(
 
 @contextmanager
 def lend(handle: CredentialHandle, *, host: str, intent: str, subject: str | None) -> Iterator[Secret]:
-    """`with_credential` for a built-in capability, which is its own subject whichever tool is running.
+    """Like `with_credential`, for a built-in capability. The subject is the capability, whichever tool is running.
 
-    A subagent's capabilities start, and screen their calls, inside the call of their caller's tool.
+    That matters for a subagent, whose capabilities start and check their calls inside its parent's tool call.
     """
     _check_use(handle, host, intent, subject)
     secret = handle.store.get(handle.name)

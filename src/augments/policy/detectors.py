@@ -108,7 +108,7 @@ def _key_lines(text: str) -> Iterator[Span]:
 
 
 def undecided_from(text: str) -> int:
-    """Where the part of a text starts that more text could still turn into a secret."""
+    """Return the offset from which the text could still become a secret, if more text follows."""
     start = len(text) - len(word := _LAST_WORD.search(text[::-1])[0])  # type: ignore[index]
     start += len(word) - len(word.rstrip("."))  # a test runner's dots
     if (blocks := _base64_blocks(text)) and len(text) - blocks[-1][-1][1] < 2 * _KEY_GAP:

@@ -26,7 +26,7 @@ _MAX_DEPTH = 200
 
 
 class Redacted(NamedTuple, Generic[T]):
-    """What is left after masking. It never holds what was matched."""
+    """The result of masking. It never holds the secrets that were found."""
 
     value: T
     """The clean copy."""
@@ -35,7 +35,7 @@ class Redacted(NamedTuple, Generic[T]):
 
 
 def holds_mask(text: str) -> bool:
-    """Whether it has a mask with a tag, which only a run makes."""
+    """True if the text has a tagged mask. Only a run makes those."""
     return any(mask.count(":") == 2 for mask in _MASK.findall(text))
 
 
@@ -49,7 +49,7 @@ def check_secret(secret: str) -> str:
 
 
 def spellings(secret: str) -> set[str]:
-    """A secret as it looks in a URL, in JSON, in hex, and at each offset in base64."""
+    """Return the secret's encodings: in a URL, in JSON, in hex, and at each offset in base64."""
     data, escaped = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
     found = {
         secret,
@@ -71,7 +71,7 @@ def spellings(secret: str) -> set[str]:
 
 
 class Redactor:
-    """With a `key`, each mask has a tag, by which `restore` knows it. Without `guess`, only known secrets go."""
+    """With a `key`, each mask gets a tag that `restore` uses. With `guess` off, only known secrets are masked."""
 
     def __init__(
         self, secrets: Iterable[str] = (), *, key: Callable[[], str] | None = None, guess: bool = True
@@ -104,7 +104,7 @@ class Redactor:
         return mask
 
     def _merged_spans(self, text: str) -> list[Span]:
-        """In order. Those that overlap become one, with the category of the first."""
+        """Return the spans in order. Overlapping ones are merged, and keep the category of the first."""
         merged: list[Span] = []
         for start, end, category in sorted(self._spans(text), key=lambda span: span[0]):
             if merged and start < merged[-1][1]:
@@ -152,7 +152,7 @@ class Redactor:
         return value if counts.total() == before else clean
 
     def restore(self, text: str, original: str) -> str:
-        """Put back the secrets of a text that was made from a masked `original`. No other secret can be had so."""
+        """Replace the masks in `text` with their secrets. Only secrets that `original` holds are restored."""
         if "[REDACTED" not in text:
             return text
         self.text(original)
@@ -170,7 +170,7 @@ class Redactor:
 class StreamRedactor:
     """Masks text that comes in pieces. It holds back what may be the start of a secret, which is mostly one word."""
 
-    _CONTEXT, _MOST_HELD = 1000, 16_000
+    _CONTEXT, _MAX_HELD = 1000, 16_000
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor, self._text = redactor, ""
@@ -200,7 +200,7 @@ class StreamRedactor:
     def _safe_end(self, text: str) -> int:
         end = len(text)
         if self._redactor._guess:
-            end += detectors.undecided_from(tail := text[-self._MOST_HELD :]) - len(tail)
+            end += detectors.undecided_from(tail := text[-self._MAX_HELD :]) - len(tail)
         for known in self._redactor._known:
             at = max(len(text) - len(known), -1)
             while (at := text.find(known[0], at + 1, end)) >= 0 and not known.startswith(text[at:]):

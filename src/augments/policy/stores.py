@@ -14,7 +14,7 @@ from augments.policy.redaction import check_secret
 
 
 class Secret:
-    """A value that shows itself only through `reveal`."""
+    """A value that is hidden from `repr` and pickling. `reveal` returns it."""
 
     __slots__ = ("_value",)
 

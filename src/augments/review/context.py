@@ -1,4 +1,4 @@
-"""What a check is, and what it is given."""
+"""The base class of checks, and the context that they get."""
 
 import os
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from typing import Any
 from augments.core.tasks import to_thread
 from augments.review.linking import folders_above, import_roots, link_imports, pair_tests
 from augments.review.project import Project
-from augments.review.reading import Reading
+from augments.review.reading import ProjectFiles
 from augments.review.report import Finding
 from augments.review.source import PythonFile, parse
 
@@ -21,13 +21,13 @@ class ReviewContext:
     files: dict[str, PythonFile]
     """Each `.py` and `.pyi` file, by its path from the top of the project."""
     graph: dict[str, set[str]]
-    """The files that each file imports, at any time."""
+    """The files that each file imports, including lazy and conditional imports."""
     pyproject: dict[str, Any]
     """What pyproject.toml holds. It is empty if there is none, or if it is not TOML."""
     notes: list[str]
     """Remarks for the report. A check may add its own."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ProjectFiles) -> None:
         self._reading, self.pyproject, self.notes = reading, reading.pyproject, []
         self.files = {path: parse(path, data) for path, data in reading.found.items() if path.endswith((".py", ".pyi"))}
         self._roots = import_roots(reading.found, self.files)
@@ -66,7 +66,7 @@ class ReviewContext:
 
 
 async def build_context(project: Project) -> ReviewContext:
-    reading = Reading(project)
+    reading = ProjectFiles(project)
     await reading.walk()
     return await to_thread(ReviewContext, reading)
 

@@ -23,7 +23,7 @@ class _Broken(ReviewCheck):
 
 
 def load_checks(folders: Iterable[Path]) -> dict[str, ReviewCheck]:
-    """The built-in checks and delegates, and those in these folders, whose code this runs."""
+    """Load the built-in checks and delegates, and those in these folders. This runs their code."""
     here = Path(__file__).parent
     checks: dict[str, ReviewCheck] = {}
     for folder in (here / "checks", here / "delegates", *folders):
@@ -44,7 +44,7 @@ def load_checks(folders: Iterable[Path]) -> dict[str, ReviewCheck]:
 
 
 def _execute(file: Path) -> ModuleType:
-    """From its source alone: no bytecode is read or left behind."""
+    """Load a module from its source, without reading or writing bytecode."""
     module = ModuleType(f"augments_check_{secrets.token_hex(6)}")
     module.__file__, sys.modules[module.__name__] = str(file), module
     exec(compile(file.read_bytes(), file, "exec"), vars(module))

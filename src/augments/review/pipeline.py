@@ -42,7 +42,7 @@ async def review_project(
 
 
 def _check_folders(context: ReviewContext, top: Path, given: str | os.PathLike[str] | None, trust: bool) -> list[Path]:
-    """The one that the user gave, and with trust the one that the project names."""
+    """Return the folder that the user gave and, with `trust`, the one that the project names."""
     folders = {Path(given).resolve()} if given else set()
     if named := context._reading.settings.checks:
         own = Path(os.path.realpath(top / named.replace("\0", "")))
@@ -99,7 +99,7 @@ async def _attempt(check: ReviewCheck, context: ReviewContext) -> list[Finding] 
         else:
             found = await to_thread(list, result)
         if invalid := [finding for finding in found if not isinstance(finding, Finding)]:
-            raise TypeError(f"it gave {invalid[0]!r}, which is no Finding")
+            raise TypeError(f"it gave {invalid[0]!r}, which is not a Finding")
         return [finding.model_copy(update={"check": check.name}) for finding in found]
     except (Exception, SystemExit) as error:
         return error

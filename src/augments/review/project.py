@@ -38,11 +38,11 @@ class Project(ABC):
 
     @abstractmethod
     async def list(self, folders: Sequence[str]) -> dict[str, str]:
-        """The path and kind of what these folders hold directly. Only a `file` and a `dir` count."""
+        """Return the kind of each direct child of these folders, by path. Only `file` and `dir` are used."""
 
     @abstractmethod
     async def read(self, path: str, length: int) -> bytes:
-        """The start of a file."""
+        """Return the first `length` bytes of a file."""
 
     @abstractmethod
     async def run(self, argv: Sequence[str], env: Mapping[str, str]) -> CompletedProcess[bytes]:
@@ -54,7 +54,7 @@ class HostProject(Project):
         self.root, self.trusted = str(root), trusted
 
     def cache(self) -> str:
-        """Only the last few projects keep theirs."""
+        """Only the five most recently reviewed projects keep their cache."""
         folder = state_folder("review") / hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]
         folder.mkdir(exist_ok=True)
         os.utime(folder)

@@ -47,8 +47,8 @@ def table(data: Any, *keys: str) -> dict[str, Any]:
     return data if isinstance(data, dict) else {}
 
 
-class Reading:
-    """What was read of a project. The walk goes level by level, so that an ignored folder is never entered."""
+class ProjectFiles:
+    """A project's files and settings. The walk is breadth-first, and never enters an ignored folder."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -64,7 +64,7 @@ class Reading:
 
     @cached_property
     def data(self) -> dict[str, bytes]:
-        """Those of `found` that could be read."""
+        """The files in `found` that could be read."""
         return {path: data for path, data in self.found.items() if isinstance(data, bytes)}
 
     @cached_property

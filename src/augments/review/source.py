@@ -1,4 +1,4 @@
-"""What one Python file says, without running it."""
+"""Parse one Python file for its imports and names, without running it."""
 
 import ast
 import io
@@ -26,7 +26,7 @@ class Import:
     module: str
     """As written, with its leading dots."""
     name: str | None
-    """What is taken from it. None when the module itself is."""
+    """The imported name, or None if the module itself is imported."""
     alias: str | None
     """What follows `as`."""
     line: int
@@ -104,7 +104,7 @@ def parse(path: str, data: bytes | OSError) -> PythonFile:
     except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError) as error:
         file.problem = _problem(error, data)
         return file
-    _survey(file, file.tree)
+    _collect_names(file, file.tree)
     return file
 
 
@@ -125,7 +125,7 @@ def _problem(error: Exception, data: bytes) -> tuple[int, str]:
     return getattr(error, "lineno", line) or 1, f"Python 3.{sys.version_info.minor} cannot parse it: {why}"
 
 
-def _survey(file: PythonFile, tree: ast.Module) -> None:
+def _collect_names(file: PythonFile, tree: ast.Module) -> None:
     mentions = 0
     for node, when, top in _walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):

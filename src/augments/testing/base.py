@@ -45,6 +45,7 @@ class Backend(ABC):
 
 @contextmanager
 def unless_refused(name: str) -> Iterator[None]:
+    """Let the block pass if the backend refuses the feature with an error that contains `name`."""
     try:
         yield
     except (SandboxUnavailableError, PermissionError) as error:

@@ -1,1 +1,1 @@
-"""The server for the Agent Client Protocol: a client of `Chat` that an editor drives."""
+"""The Agent Client Protocol server, through which an editor controls a `Chat`."""

@@ -1,4 +1,4 @@
-"""What a prompt asks for: a slash command, or the agent's work."""
+"""Handle a prompt: run it as a slash command, or send it to the agent."""
 
 import os
 import secrets
@@ -19,35 +19,35 @@ from augments.core.text import counted
 from augments.sandbox.workspace.changes import Change, Changes, has_work
 from augments.sandbox.workspace.paths import within
 
-_LISTED = 20
+_MAX_LISTED = 20
 
 
 class Command(NamedTuple):
     run: Callable[[Session, str], Awaitable[Sequence[str]]]
-    """It gets the command's argument, and gives the lines to show, as plain text."""
+    """Takes the command's argument, and returns the lines to show, as plain text."""
     description: str
     hint: str | None = None
-    """What its argument is, if it takes one."""
+    """Describes the argument. None if the command takes none."""
 
 
-async def answer(session: Session, blocks: Sequence[Block]) -> StopReason:
+async def handle_prompt(session: Session, blocks: Sequence[Block]) -> StopReason:
     first = blocks[0].text if blocks and isinstance(blocks[0], schema.TextContentBlock) else ""
     word, *rest = first.split(maxsplit=1) or [""]
     is_alone = word[1:].isalpha() and not (rest or blocks[1:])
     if word.startswith("/") and (word[1:] in COMMANDS or is_alone):
         try:
-            lines = await _obey(session, word, "".join([*rest, *map(_as_argument, blocks[1:])]).strip())
+            lines = await _run_command(session, word, "".join([*rest, *map(_as_argument, blocks[1:])]).strip())
         except (ConfigError, WorkspaceError) as error:  # some editors show a protocol error as a crash of the agent
             lines = f"Error: {error}".split("\n  ")
         session.editor.show(Reply("\n\n".join(escaped(session.mask(line)) for line in lines)))
         return "end_turn"
-    message, notices = await to_thread(as_message, blocks, session.places)
+    message, notices = await to_thread(as_message, blocks, session.path_map)
     for notice in notices:
         session.editor.show(Notice(text=notice))
     return await session.send(message)
 
 
-async def _obey(session: Session, word: str, argument: str) -> Sequence[str]:
+async def _run_command(session: Session, word: str, argument: str) -> Sequence[str]:
     if not (command := COMMANDS.get(word[1:])):
         raise ConfigError(unknown("command", word, [f"/{name}" for name in COMMANDS]))
     if argument and not command.hint:
@@ -55,7 +55,7 @@ async def _obey(session: Session, word: str, argument: str) -> Sequence[str]:
     return await command.run(session, argument)
 
 
-def advertised() -> schema.AvailableCommandsUpdate:
+def available_commands() -> schema.AvailableCommandsUpdate:
     listed = [
         {"name": name, "description": command.description, "input": command.hint and {"hint": command.hint}}
         for name, command in COMMANDS.items()
@@ -64,7 +64,7 @@ def advertised() -> schema.AvailableCommandsUpdate:
 
 
 def _as_argument(block: Block) -> str:
-    """A file that the user mentions stands for its path."""
+    """Convert a block to text. A mentioned file becomes its path."""
     match block:
         case schema.TextContentBlock():
             return block.text
@@ -77,17 +77,17 @@ def _as_argument(block: Block) -> str:
 
 def _paths(session: Session, argument: str) -> list[str] | None:
     """The argument is one path, which may have spaces. It is a host path, or relative to the workspace."""
-    inner = session.places.in_workspace(argument) if os.path.isabs(argument) and "\0" not in argument else None
+    inner = session.path_map.in_workspace(argument) if os.path.isabs(argument) and "\0" not in argument else None
     return [inner or argument] if argument else None
 
 
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:_LISTED]) + f" and {len(paths) - _LISTED:,} more" * (len(paths) > _LISTED)
+def _abbreviated(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:_MAX_LISTED]) + f" and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
 
 
 def _left_out(changes: Changes) -> list[str]:
     lines = [why if path == "." else f"{path} is left out: {why}" for path, why in changes.skipped.items()]
-    return lines[:_LISTED] + [f"{len(lines) - _LISTED:,} more paths are left out."] * (len(lines) > _LISTED)
+    return lines[:_MAX_LISTED] + [f"{len(lines) - _MAX_LISTED:,} more paths are left out."] * (len(lines) > _MAX_LISTED)
 
 
 async def _show_files(session: Session, title: str, files: Sequence[Change], status: Any) -> schema.ToolCallStart:
@@ -104,7 +104,9 @@ async def _diff(session: Session, argument: str) -> list[str]:
         return ["No files changed.", *_left_out(changes)]
     await _show_files(session, "Changes in the sandbox", files, "completed")
     risky = [change.path for change in files if change.path in changes.risky]
-    review = [f"Review {_some(risky)}: your machine or your CI may run such files unasked."] if risky else []
+    review = (
+        [f"Review {_abbreviated(risky)}: your machine or your CI may run such files automatically."] if risky else []
+    )
     return [f"{counted(len(files), 'file')} changed. /apply writes them to your folder.", *review, *_left_out(changes)]
 
 
@@ -114,11 +116,11 @@ async def _apply(session: Session, argument: str) -> list[str]:
         return ["No files changed.", *_left_out(changes)]
     try:
         planned = await on_thread(partial(changes.apply, paths, dry_run=True))
-        # `Changes.risky` lacks a file that was applied and that the agent has since reverted. That is written too.
+        # `Changes.risky` omits a file that was applied and then reverted by the agent, but this apply writes it too.
         risky = [Change(*file) for file in planned._written if changes._destination.is_risky(file[0], file[2])]
         safe = {change.path for change in changes}.intersection(planned.paths)
         safe -= {path for path in safe for change in risky if within(change.path, path)}
-        choice = await _ask_about(session, risky, bool(safe)) if risky else "allow"
+        choice = await _confirm_risky(session, risky, bool(safe)) if risky else "allow"
         if choice not in ("allow", "others"):
             return ["Nothing was applied."]
         applied = await on_thread(changes.apply, paths if choice == "allow" else sorted(safe))
@@ -126,21 +128,21 @@ async def _apply(session: Session, argument: str) -> list[str]:
         if any(problem.startswith("conflict") for problem in error.problems.values()):
             return [*str(error).split("\n  "), f"For conflict markers: augments apply {session.chat.run_id} --merge"]
         raise
-    done = f"Applied {counted(len(applied.paths), 'file')}: {_some(applied.paths)}"
+    done = f"Applied {counted(len(applied.paths), 'file')}: {_abbreviated(applied.paths)}"
     notes = {
         "Merged with your edits": applied.merged,
         "Not applied, as you chose": [change.path for change in risky if choice == "others"],
-        "Not applied, since they came from no folder of yours": applied.homeless,
+        "Not applied, since they have no original folder": applied.homeless,
     }
     return [
-        done if applied.paths else "Nothing to apply: your folder has had these changes.",
-        *(f"{what}: {_some(which)}" for what, which in notes.items() if which),
+        done if applied.paths else "Nothing to apply: these changes were applied before.",
+        *(f"{what}: {_abbreviated(which)}" for what, which in notes.items() if which),
         *applied.warnings,
         *_left_out(changes),
     ]
 
 
-async def _ask_about(session: Session, risky: Sequence[Change], has_others: bool) -> str | None:
+async def _confirm_risky(session: Session, risky: Sequence[Change], has_others: bool) -> str | None:
     call = await _show_files(session, f"Apply {counted(len(risky), 'risky file')}", risky, "pending")
     names = ", ".join(change.path for change in risky)  # all of them, also those that get no diff
     content = [prose(f"Your machine or your CI may run these without being asked: {names}"), *(call.content or ())]
@@ -165,8 +167,8 @@ async def _sync(session: Session, _: str) -> list[str]:
         "Merged with the agent's edits": synced.merged,
         "Your commits are now in": synced.repositories,
     }
-    lines = [f"{what}: {_some(which)}" for what, which in notes.items() if which]
-    lines += [f"{path} stays as the agent has it: {why}" for path, why in [*synced.conflicts.items()][:_LISTED]]
+    lines = [f"{what}: {_abbreviated(which)}" for what, which in notes.items() if which]
+    lines += [f"{path} stays as the agent has it: {why}" for path, why in [*synced.conflicts.items()][:_MAX_LISTED]]
     return lines or ["Nothing to bring in."]
 
 

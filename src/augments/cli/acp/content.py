@@ -1,4 +1,4 @@
-"""Text as an editor shows it, which is Markdown."""
+"""Format text for an editor, which renders it as Markdown."""
 
 import re
 
@@ -18,14 +18,14 @@ CallContent = schema.ContentToolCallContent | schema.FileEditToolCallContent
 
 
 def fenced(text: str, language: str = "") -> str:
-    """A code block that the text cannot end."""
+    """Wrap the text in a code fence that is longer than any run of backticks in it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     lines = text.removesuffix("\n")
     return f"{fence}{language}\n{lines}\n{fence}"
 
 
 def escaped(text: str) -> str:
-    """Text from a sandbox or a server must not become a link, an image or HTML."""
+    """Escape Markdown, so that text from a sandbox or a server cannot become a link, an image or HTML."""
     return re.sub(r"[\\`*\[\]<]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 

@@ -15,7 +15,7 @@ from augments.core.events import Event, ToolOutput
 from augments.core.tasks import cancel_and_wait, to_thread
 
 _OUTPUT_INTERVAL = 0.05
-"""Each update repeats a call's output, so the pieces that come within these seconds are sent as one."""
+"""Seconds for which output is batched, since each update repeats all of a call's output."""
 
 
 class Dismissed(Exception):
@@ -36,7 +36,7 @@ class Editor:
         self._queue.put_nowait(item)
 
     async def replay(self, history: Sequence[Event], transcript: Transcript) -> None:
-        """Show a run from its start, and go on with this new transcript."""
+        """Send a run's whole history, and then use this transcript for new events."""
         await self.flush()
         for update in await to_thread(transcript.replay, history):
             await self._send(update)
@@ -48,7 +48,7 @@ class Editor:
         await asyncio.wait([sent, self._sender], return_when=asyncio.FIRST_COMPLETED)
 
     async def choose(self, call: schema.ToolCallUpdate, options: Sequence[schema.PermissionOption]) -> str | None:
-        """The id of the option that the user chose. None if the editor failed, or named no option that it was given."""
+        """Return the id of the chosen option, or None if the editor failed or returned an unknown id."""
         question = asyncio.create_task(self._ask(call, list(options)))
         self._questions.add(question)
         try:
@@ -89,5 +89,5 @@ class Editor:
                 await asyncio.sleep(_OUTPUT_INTERVAL)
 
     async def _send(self, update: Update) -> None:
-        with suppress(ConnectionError):  # the log has it, for the next load
+        with suppress(ConnectionError):  # the event is in the log, so the next load replays it
             await self._client.session_update(session_id=self._session_id, update=update)

@@ -1,4 +1,4 @@
-"""Workspace files as an editor knows them: by their host paths, and as diffs."""
+"""Show workspace files to an editor: map them to host paths, and format their diffs."""
 
 import os
 import posixpath
@@ -26,8 +26,8 @@ MAX_DIFF_BYTES = 1024 * 1024
 _FILE = "workspace:file:"
 
 
-class Places:
-    """Which host path each workspace path stands for. `folder` is the session's `cwd`, as the editor spells it."""
+class PathMap:
+    """Maps between workspace paths and host paths. `folder` is the session's `cwd`, as the editor gave it."""
 
     def __init__(self, manifest: Manifest, folder: Path) -> None:
         self.folder, self.workdir = folder, manifest.workdir
@@ -42,7 +42,7 @@ class Places:
         return next(self._names(host_path), None)
 
     def is_hidden(self, host_path: str) -> bool:
-        """Whether `hide` covers it or what it links to. Outside the workspace, that is judged by its whole path."""
+        """True if `hide` matches the path or its link target. Outside the workspace, the absolute path is matched."""
         names = [*self._names(host_path)] or [os.path.normpath(host_path).lstrip("/")]
         names += [*self._names(real := os.path.realpath(host_path))] or [real.lstrip("/")]
         exact, lower = self._hidden
@@ -57,7 +57,7 @@ class Places:
                         yield join(entry, inner)
 
 
-def files_among(resources: Sequence[str]) -> list[str]:
+def declared_files(resources: Sequence[str]) -> list[str]:
     """The workspace paths that a call declares."""
     paths = (resource.removeprefix(_FILE) for resource in resources if resource.startswith(_FILE))
     return [path for path in paths if path != "." and not path.startswith(".session/")]
@@ -65,11 +65,11 @@ def files_among(resources: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class FileViews:
-    places: Places
+    path_map: PathMap
     mask: Callable[[str], str]
 
     def locations(self, paths: Sequence[str]) -> list[schema.ToolCallLocation]:
-        return [schema.ToolCallLocation(path=self.places.on_host(path)) for path in paths[:MAX_DIFFS]]
+        return [schema.ToolCallLocation(path=self.path_map.on_host(path)) for path in paths[:MAX_DIFFS]]
 
     def diffs(self, changes: Sequence[Change]) -> list[CallContent]:
         shown = [content for change in changes[:MAX_DIFFS] for content in self._diff(change)]
@@ -78,8 +78,8 @@ class FileViews:
         return shown
 
     def _diff(self, change: Change) -> Iterator[CallContent]:
-        """The protocol's diff has only two texts, so the rest of a change is told in words."""
-        old, new, path = change.before, change.after, self.places.on_host(change.path)
+        """The protocol's diff has only an old and a new text, so links, modes and deletions are described in words."""
+        old, new, path = change.before, change.after, self.path_map.on_host(change.path)
         if new and new.kind == "link":
             yield prose(self.mask(f"{path} is now a link to {new.content}"))
             return
@@ -102,19 +102,19 @@ class FileViews:
             yield prose(f"{path} is {change.kind}, and is {'binary' if is_small else 'too large to show'}")
 
     def preview(self, diff: str, resources: Sequence[str]) -> list[CallContent]:
-        """A diff for each hunk of what a call would change, or else the tool's own text."""
-        declared, shown = files_among(resources), list[CallContent]()
+        """Convert a call's preview to one diff for each hunk. If that is not possible, show it as text."""
+        declared, shown = declared_files(resources), list[CallContent]()
         try:
             files = PatchSet(diff + "\n")
         except UnidiffParseError:
             return [verbatim(diff, "diff")]
         for file in files:
-            named = posixpath.normpath(posixpath.join(self.places.workdir, file.target_file))
+            named = posixpath.normpath(posixpath.join(self.path_map.workdir, file.target_file))
             path = declared[0] if len(files) == len(resources) == len(declared) == 1 else named
             if path not in declared:
                 return [verbatim(diff, "diff")]
             for hunk in file:
                 old, new = ("".join(line.value for line in side) for side in (hunk.source_lines(), hunk.target_lines()))
-                host = self.places.on_host(path)
+                host = self.path_map.on_host(path)
                 shown.append(schema.FileEditToolCallContent(path=host, old_text=old or None, new_text=new))
         return shown or [verbatim(diff, "diff")]

@@ -8,7 +8,7 @@ from acp import schema
 
 from augments.cli.acp.content import CallContent, prose, verbatim
 from augments.cli.acp.editor import Editor
-from augments.cli.acp.files import FileViews, files_among
+from augments.cli.acp.files import FileViews, declared_files
 from augments.cli.acp.transcript import describe
 from augments.core.text import printable
 from augments.core.tools import ASK_USER, HOST_TOOL, Answer, Approval, ApprovalPending, ApprovalRequest
@@ -44,7 +44,7 @@ class Permissions:
         self._always: list[tuple[str, dict[str, Any]]] = []
 
     async def ask(self, request: ApprovalRequest) -> Answer:
-        """Anything but the choice of an option is a refusal."""
+        """If the editor returns no valid option, the request is refused."""
         if (request.tool, request.arguments) in self._always:
             return True
         arguments = self._redactor.value(request.arguments).value
@@ -52,7 +52,7 @@ class Permissions:
         call = schema.ToolCallUpdate(
             tool_call_id=request.id,
             content=[*self._content(request, arguments)],
-            locations=self._views.locations(files_among(request.resources)),
+            locations=self._views.locations(declared_files(request.resources)),
             **describe(request.tool, arguments, request.resources),
         )
         offered = [schema.PermissionOption(option_id=id, name=o.name, kind=o.kind) for id, o in options.items()]
@@ -64,7 +64,7 @@ class Permissions:
         return answer
 
     def _content(self, request: ApprovalRequest, arguments: dict[str, Any]) -> Iterator[CallContent]:
-        """A title is cut short, so this has all that the answer covers."""
+        """Show everything that the user would approve, since the title is truncated."""
         yield prose(self._views.mask(request.reason))
         if request.diff:
             yield from self._views.preview(self._views.mask(request.diff), request.resources)

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from acp import schema
 
 from augments.cli.acp.content import Block, fenced
-from augments.cli.acp.files import Places
+from augments.cli.acp.files import PathMap
 from augments.core.errors import ConfigError
 from augments.core.text import decode
 
@@ -27,23 +27,23 @@ def host_path(uri: str) -> str | None:
     return None if parts.scheme in ("http", "https") else next(iter(parse_qs(parts.query).get("path", ())), None)
 
 
-def as_message(blocks: Sequence[Block], places: Places) -> tuple[str, list[str]]:
-    """Give the message, and a notice for each thing that was left out. Attached texts come after the user's own."""
-    said, attached, notices = "", [], []
+def as_message(blocks: Sequence[Block], path_map: PathMap) -> tuple[str, list[str]]:
+    """Return the message, and a notice for each item that was left out. Attachments follow the user's text."""
+    typed, attached, notices = "", [], []
     for block in blocks:
         if isinstance(block, schema.TextContentBlock):
-            said += block.text
+            typed += block.text
             continue
         if isinstance(block, schema.ImageContentBlock | schema.AudioContentBlock):
             raise ConfigError(f"a prompt can hold text and files, but no {block.type}")
         resource = block.resource if isinstance(block, schema.EmbeddedResourceContentBlock) else None
         uri = block.uri if isinstance(block, schema.ResourceContentBlock) else block.resource.uri
-        path = (named := host_path(uri)) and os.path.join(places.folder, named)
-        inner = path and places.in_workspace(path)
-        name = posixpath.relpath(f"/{inner}", f"/{places.workdir}") if inner else path or uri
+        path = (named := host_path(uri)) and os.path.join(path_map.folder, named)
+        inner = path and path_map.in_workspace(path)
+        name = posixpath.relpath(f"/{inner}", f"/{path_map.workdir}") if inner else path or uri
         name += f"#{part}" if path and (part := urlsplit(uri).fragment) else ""
         text = _text(resource) if resource and not (path and os.path.isdir(path)) else None  # it may hold hidden files
-        if places.is_hidden(path or "/" + unquote(urlsplit(uri).path)):
+        if path_map.is_hidden(path or "/" + unquote(urlsplit(uri).path)):
             problem = "it is a hidden file"
         elif text is not None:
             problem = ""
@@ -52,9 +52,9 @@ def as_message(blocks: Sequence[Block], places: Places) -> tuple[str, list[str]]
             problem = "it is outside the workspace"
         else:
             problem = "it is not text" if resource and not inner else ""
-        said += " " * bool(said[-1:].strip()) + f"[{name}{f' (not sent: {problem})' if problem else ''}]"
+        typed += " " * bool(typed[-1:].strip()) + f"[{name}{f' (not sent: {problem})' if problem else ''}]"
         notices += [f"{name} was not sent to the model: {problem}."] if problem else []
-    return "\n\n".join([said, *attached]), notices
+    return "\n\n".join([typed, *attached]), notices
 
 
 def _text(resource: schema.TextResourceContents | schema.BlobResourceContents) -> str | None:

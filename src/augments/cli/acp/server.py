@@ -35,7 +35,7 @@ _INTERNAL_ERROR = -32603
 
 
 async def take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """From here on, what a user's tool or its child prints goes to stderr, and what it reads is empty."""
+    """Reserve stdin and stdout for the protocol. Other code then prints to stderr, and reads an empty stdin."""
     if not all(stat.S_ISFIFO(mode := os.fstat(number).st_mode) or stat.S_ISSOCK(mode) for number in (0, 1)):
         raise ConfigError("augments acp is for an editor to start: its stdin and stdout must be pipes or sockets")
     streams = await acp.stdio_streams()
@@ -47,8 +47,8 @@ async def take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
 
 
 @contextmanager
-def _reporting(mask: Callable[[str], str] = str) -> Iterator[None]:
-    """Put an error's cause in its message, which is the part that editors show."""
+def _as_request_errors(mask: Callable[[str], str] = str) -> Iterator[None]:
+    """Convert an exception to a protocol error. The cause goes in the message, since editors show only that."""
     try:
         yield
     except Exception as error:
@@ -80,7 +80,7 @@ class Server:
         """A client knows a new session only from the response, so its commands are advertised after that."""
         result = event.message.get("result") if event.direction is StreamDirection.OUTGOING else None
         if result and (session := self._sessions.get(result.get("sessionId"))):
-            session.editor.show(commands.advertised())
+            session.editor.show(commands.available_commands())
 
     async def _close_all(self) -> None:
         closing = (session.aclose() for session in self._sessions.values())
@@ -103,15 +103,15 @@ class Server:
         )
 
     async def new_session(self, cwd: str, mcp_servers: Sequence[Any] = (), **_: Any) -> schema.NewSessionResponse:
-        with _reporting():
+        with _as_request_errors():
             session = await self._open(_folder(cwd), None, mcp_servers)
         return schema.NewSessionResponse(session_id=session.chat.run_id)
 
     async def load_session(self, cwd: str, session_id: str, mcp_servers: Sequence[Any] = (), **_: Any) -> None:
-        with _reporting():
+        with _as_request_errors():
             folder, session = _folder(cwd), self._sessions.get(session_id)
             if session and session.chat.is_open:
-                _check_folder(session_id, session.places.folder, folder)
+                _check_folder(session_id, session.path_map.folder, folder)
             else:
                 stored = await Runner.load(session_id)
                 if stored.run_id != session_id:
@@ -120,13 +120,13 @@ class Server:
                 if session:
                     await session.aclose()
                 session = await self._open(folder, session_id, mcp_servers)
-            session.editor.show(commands.advertised())
+            session.editor.show(commands.available_commands())
             await session.replay()
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
-        with _reporting():
+        with _as_request_errors():
             if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
                 raise ConfigError(f"{cursor!r:.40} is not a cursor that session/list gave")
             start = int(cursor or 0)
@@ -136,14 +136,14 @@ class Server:
         )
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        with _reporting():
+        with _as_request_errors():
             await self._find(session_id).aclose()
 
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
-        with _reporting():
+        with _as_request_errors():
             session = self._find(session_id)
-        with _reporting(session.mask):
-            reason = await session.turn(lambda: commands.answer(session, prompt))
+        with _as_request_errors(session.mask):
+            reason = await session.turn(lambda: commands.handle_prompt(session, prompt))
         return schema.PromptResponse(stop_reason=reason)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -168,13 +168,17 @@ class Server:
         return session
 
     def _stored(self, cwd: str | None) -> Iterator[schema.SessionInfo]:
-        """This file's runs on a folder of the user's, the one that wrote last first."""
+        """Yield the runs of this agent file that work on a host folder, most recently updated first."""
         file = Path(os.path.realpath(self._file))
         for log in (log for log in RunLog.all() if log.start.get("input")):
             with suppress(AugmentsError):  # such as a subagent's run, whose agent is not stored
                 agent = agent_record.load(log.folder)
                 top = agent.workspace.entries.get(".")
-                if agent._files[:1] == (file,) and isinstance(top, LocalDir) and _same(cwd or top.path, top.path):
+                if (
+                    agent._files[:1] == (file,)
+                    and isinstance(top, LocalDir)
+                    and _is_same_path(cwd or top.path, top.path)
+                ):
                     yield schema.SessionInfo(
                         session_id=log.run_id,
                         cwd=cwd or str(top.path),
@@ -189,11 +193,11 @@ def _folder(cwd: str) -> Path:
     return Path(cwd)
 
 
-def _same(one: str | Path, other: str | Path) -> bool:
+def _is_same_path(one: str | Path, other: str | Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _check_folder(session_id: str, own: str | Path | None, folder: Path) -> None:
-    """Otherwise /apply would write to a folder that the editor does not show."""
-    if own and not _same(own, folder):
+    """Refuse a session of another folder, since /apply would write to files that the editor does not show."""
+    if own and not _is_same_path(own, folder):
         raise ConfigError(f"the session {session_id} works on {own}, not on {folder}")

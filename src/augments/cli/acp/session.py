@@ -10,7 +10,7 @@ import acp
 
 from augments.agent.definition import SandboxAgent
 from augments.cli.acp.editor import Dismissed, Editor
-from augments.cli.acp.files import FileViews, Places
+from augments.cli.acp.files import FileViews, PathMap
 from augments.cli.acp.permissions import Permissions
 from augments.cli.acp.transcript import Transcript
 from augments.core.errors import RunBusyError, RunFinishedError
@@ -26,16 +26,16 @@ _LIMITS: dict[tuple[str, ...], StopReason] = {
     ("turn is spent", "turns is spent"): "max_turn_requests",
     ("tokens is spent", "cut off at its limit"): "max_tokens",
 }
-"""By the words in a stopped run's reason."""
+"""Maps phrases in a stopped run's reason to the protocol's stop reason."""
 
 
 class Session:
     editor: Editor
 
     def __init__(self, client: acp.Client, agent: SandboxAgent, folder: Path, resume: str | None) -> None:
-        self._client, self._is_shown = client, False
-        self.places = Places(agent.workspace, folder)
-        self.views = FileViews(self.places, self.mask)
+        self._client, self._is_open = client, False
+        self.path_map = PathMap(agent.workspace, folder)
+        self.views = FileViews(self.path_map, self.mask)
         self.chat = Runner.chat(agent, resume=resume, approve=self._approve, on_event=self._on_event)
         self.notices: list[str] = []
         """What to tell the user at the next prompt. Some editors drop text that comes outside one."""
@@ -46,7 +46,7 @@ class Session:
         await self.chat.open()
         self.editor = Editor(self._client, self.chat.run_id, Transcript(self.chat.run_id, self.views))
         self._permissions = Permissions(self.editor, self.views, self.chat._run.log.redactor)
-        self._is_shown = True  # a replay has the events until now
+        self._is_open = True  # earlier events are sent only by a replay
 
     async def aclose(self) -> None:
         self._cancelled = True
@@ -59,21 +59,21 @@ class Session:
             await self.editor.aclose()
 
     def mask(self, text: str) -> str:
-        """As the run's log does. It knows the run's credentials and the model's key."""
+        """Redact with the run's redactor, which knows its credentials and the model's key."""
         return self.chat._run.log.redactor.text(text).value
 
     async def replay(self) -> None:
         with self._exclusively():
             if self.chat._run.saved.start:
                 stored = await Runner.load(self.chat.run_id)
-                was_put_off = stored.status == "paused" and stored.reason not in (CLOSED, CRASHED)
-                self._pending = stored.pending if was_put_off else ()
+                is_waiting = stored.status == "paused" and stored.reason not in (CLOSED, CRASHED)
+                self._pending = stored.pending if is_waiting else ()
                 history = [event async for event in stored.events()]
                 await self.editor.replay(history, Transcript(self.chat.run_id, self.views))
             await self.editor.flush()
 
     async def turn(self, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
-        """Do what a prompt asks. All of its updates are sent before this returns or raises."""
+        """Handle one prompt. All of its updates are sent before this returns or raises."""
         with self._exclusively():
             self._cancelled = False
             while self.notices:
@@ -94,14 +94,14 @@ class Session:
             return "cancelled" if self._cancelled else reason
 
     async def send(self, message: str) -> StopReason:
-        """Have the agent work on a message. If a question waits for a typed answer, the message is that."""
+        """Send a message and wait for the agent. If the agent has asked a question, the message is the answer."""
         if question := next((request for request in self._pending if request.tool == ASK_USER), None):
             check_text(message)
             await self.chat.resume({question.id: message})
         else:
             await self.chat.send(message)
         self._pending = ()
-        if self._cancelled:  # it came before the message was sent
+        if self._cancelled:  # the cancellation arrived before the message was sent
             await self.chat.interrupt()
         result = await self.chat.wait()
         self._pending = result.pending if result.status == "paused" else ()
@@ -120,7 +120,7 @@ class Session:
         if not self.chat.is_open:
             raise RunFinishedError(f"the session {self.chat.run_id} has been closed or cancelled; load it to go on")
         if self._busy:
-            raise RunBusyError(f"the session {self.chat.run_id} is at work on a prompt; wait for it, or cancel it")
+            raise RunBusyError(f"the session {self.chat.run_id} is busy with a prompt; wait for it, or cancel it")
         self._busy = True
         try:
             yield
@@ -128,7 +128,7 @@ class Session:
             self._busy = False
 
     def _on_event(self, event: Event) -> None:
-        if self._is_shown:
+        if self._is_open:
             self.editor.show(event)
 
     async def _approve(self, request: ApprovalRequest) -> Answer:

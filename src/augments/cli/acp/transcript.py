@@ -10,7 +10,7 @@ from typing import Any, Literal
 from acp import schema
 
 from augments.cli.acp.content import CallContent, escaped, headline, verbatim
-from augments.cli.acp.files import FileViews, files_among
+from augments.cli.acp.files import FileViews, declared_files
 from augments.core import events
 from augments.core.events import Event
 from augments.core.text import encodable, encodable_json
@@ -34,7 +34,7 @@ Update = (
 Kind = Literal["read", "edit", "search", "execute", "fetch", "other"]
 
 MAX_LIVE_OUTPUT = 16_000
-"""Characters at the end of a running command's output."""
+"""How many of the last characters of a running command's output are shown."""
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("read_file", "view_image"), "read"),
     **dict.fromkeys(("write_file", "edit_file", "apply_patch"), "edit"),
@@ -44,7 +44,7 @@ _KINDS: dict[str, Kind] = {
 }
 _SUBJECTS = ("command", "pattern", "path", "question", "host", "name", "query", "task")
 _FAILURES = ("exit_code", "signal", "timed_out")
-_OF_SUBAGENTS: dict[str, type[Event]] = {
+_SUBAGENT_EVENTS: dict[str, type[Event]] = {
     "tool_started": events.ToolStarted,
     "tool_finished": events.ToolFinished,
     "subagent": events.SubagentEvent,
@@ -52,15 +52,17 @@ _OF_SUBAGENTS: dict[str, type[Event]] = {
 
 
 def describe(tool: str, arguments: dict[str, Any], resources: Sequence[str] = ()) -> dict[str, Any]:
-    """The fields of a tool call that say what it is."""
-    subject = next((str(arguments[key]) for key in _SUBJECTS if arguments.get(key)), " ".join(files_among(resources)))
+    """Return a tool call's title, kind and input."""
+    subject = next(
+        (str(arguments[key]) for key in _SUBJECTS if arguments.get(key)), " ".join(declared_files(resources))
+    )
     title = subject if subject and tool == "run_command" else f"{tool} {subject}"
     return {"title": headline(title), "kind": _KINDS.get(tool, "other"), "raw_input": encodable_json(arguments)}
 
 
 @dataclass(frozen=True)
 class Reply:
-    """What a slash command answers, in Markdown. It ends the turn."""
+    """A slash command's output, in Markdown. It ends the turn."""
 
     text: str
 
@@ -70,7 +72,7 @@ Shown = Event | Reply | Update
 
 @dataclass
 class _Call:
-    """An update replaces all of a call's content, so that is kept until the call can get no more."""
+    """A call's content so far. It is kept until the call ends, because each update must repeat all of it."""
 
     output: str = ""
     diffs: list[CallContent] = field(default_factory=list)
@@ -90,7 +92,7 @@ class Transcript:
         self._is_working = self._is_streaming = self._after_text = False
 
     def updates(self, items: Sequence[Shown]) -> list[Update]:
-        """The updates for these events. An item that is an update already keeps its place."""
+        """Convert events to updates, in order. An item that is already an update is passed through."""
         found: list[Update] = []
         for item in items:
             try:
@@ -98,7 +100,7 @@ class Transcript:
                     found.append(update)
                     if isinstance(update, schema.ToolCallStart | schema.UserMessageChunk):
                         self._after_text = False
-            except Exception as error:  # the run goes on, so the editor must still hear of the rest
+            except Exception as error:  # the run continues, so later events must still be sent
                 logging.getLogger("augments").warning("an event could not be shown: %r", error)
         while self._printing:
             call = self._calls[id := self._printing.pop()]
@@ -106,12 +108,12 @@ class Transcript:
         return found
 
     def replay(self, history: Sequence[Event]) -> list[Update]:
-        """Also the user's messages, which a live editor shows itself."""
+        """Like `updates`, but include the user's messages. During a live session the editor shows those itself."""
         items: list[Shown] = []
         for event in history:
-            items += [*map(_from_user, _said(event)), event]
+            items += [*map(_from_user, _user_messages(event)), event]
         found = self.updates(items)
-        return [*found, *self._fail_open_calls()] if self._is_working else found  # if so, its process died
+        return [*found, *self._fail_open_calls()] if self._is_working else found  # the process died
 
     def _translate(self, event: Event | Reply) -> Iterator[Update]:
         match event:
@@ -128,8 +130,8 @@ class Transcript:
                 yield self._text(event.text, is_new=not self._is_streaming)
                 self._is_streaming = True
             case events.ModelRetried():
-                void = " Ignore the unfinished reply above." * self._is_streaming
-                yield self._note(f"{headline(event.error)}; trying again in {event.delay:g} s.{void}")
+                advice = " Ignore the unfinished reply above." * self._is_streaming
+                yield self._note(f"{headline(event.error)}; trying again in {event.delay:g} s.{advice}")
                 self._is_streaming = False
             case events.ModelReplied():
                 yield from self._reply(event)
@@ -182,18 +184,18 @@ class Transcript:
             cost = None if event.total.cost is None else schema.Cost(amount=event.total.cost, currency="USD")
             yield schema.UsageUpdate(used=event.usage.total_tokens, size=self._window, cost=cost)
 
-    def _progress(self, event: Event, under: str = "") -> Iterator[Update]:
-        """A subagent's calls have ids under that of the call that started it, as their approvals do."""
+    def _progress(self, event: Event, prefix: str = "") -> Iterator[Update]:
+        """A subagent's call id is prefixed with the id of the call that started it, as in its approvals."""
         match event:
-            case events.SubagentEvent() if kind := _OF_SUBAGENTS.get(event.event["type"]):
-                yield from self._progress(kind.model_validate(event.event), f"{under}{event.call_id}/")
+            case events.SubagentEvent() if kind := _SUBAGENT_EVENTS.get(event.event["type"]):
+                yield from self._progress(kind.model_validate(event.event), f"{prefix}{event.call_id}/")
             case events.ToolStarted():
-                id, places = under + event.call_id, self._views.locations(files_among(event.resources))
+                id, places = prefix + event.call_id, self._views.locations(declared_files(event.resources))
                 about = describe(event.tool, event.arguments, event.resources)
                 yield self._call(id, status="in_progress", content=[], locations=places, **about)
                 self._calls[id] = _Call(may_write=event.effect != Effect.READ)
             case events.ToolFinished():
-                if (id := under + event.call_id) not in self._calls:
+                if (id := prefix + event.call_id) not in self._calls:
                     yield self._call(id, **describe(event.tool, {}))
                 call, failed = self._calls[id], not event.success or any(map(event.metadata.get, _FAILURES))
                 content = [verbatim(event.output), *call.diffs]
@@ -233,7 +235,7 @@ class Transcript:
                 yield self._call(id, status="failed", **{"content": call.diffs} if call.diffs else {})
 
 
-def _said(event: Event) -> list[str]:
+def _user_messages(event: Event) -> list[str]:
     match event:
         case events.RunStarted():
             return [events.text_of(item) for item in event.input if item.get("role") == "user"]

@@ -1,1 +1,1 @@
-"""The commands. Each imports what it needs when it runs, so that starting stays quick."""
+"""The commands. Each does its slow imports when it runs, so that start-up stays fast."""

@@ -32,7 +32,7 @@ def init_command(
         typer.Option("--landlock/--no-landlock", help="Accept Landlock if no stronger runner works. Default: ask."),
     ] = None,
 ) -> None:
-    """Write an agent file that works in the current folder, with all of its checkout."""
+    """Write an agent file for the current folder. The agent gets the whole checkout."""
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile
     from augments.models.endpoint import what_is_missing
@@ -59,7 +59,7 @@ def init_command(
         "workspace": {"entries": {".": {"type": "local_dir", "path": top}}, "workdir": workdir},
         "capabilities": ["compaction", "shell", "filesystem"],
     }
-    with options.blaming_flags():
+    with options.as_flag_errors():
         agent = SandboxAgent.model_validate(declaration)
     if workdir != ".":
         say(f"The agent gets all of {top}, and works in {workdir}.")
@@ -125,7 +125,7 @@ def _offer_indexes(folders: list[Path], runner: "RunnerName", agreed: bool | Non
 
 
 def validate_command(file: options.File, as_json: options.Json = False) -> None:
-    """Check an agent file, and list what it can do and what it asks for."""
+    """Check an agent file, and list what it can do and what needs your trust."""
     from augments.agent.authority import launch_leases
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile

@@ -34,7 +34,7 @@ def diff_command(
     paths: options.Paths = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only count each file's added and removed lines.")] = False,
 ) -> None:
-    """Print a run's changes. Piped, it is a patch that `git apply` accepts."""
+    """Print a run's changes. When piped, the output is a patch that `git apply` accepts."""
     from augments.sandbox.workspace.changes import diff_stat
 
     changes = which_run(run, ask=False).changes()
@@ -46,7 +46,7 @@ def diff_command(
 
 
 def _show_stat(files: Mapping[str, tuple[int, int] | None]) -> None:
-    """As `git diff --stat` does."""
+    """Print the counts in the format of `git diff --stat`."""
     if not files:
         return
     texts = [counts for counts in files.values() if counts]
@@ -62,16 +62,16 @@ def _show_stat(files: Mapping[str, tuple[int, int] | None]) -> None:
 def apply_command(
     run: options.Run = None,
     paths: options.Paths = None,
-    to: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here, not where the files came from.")] = None,
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="Write here instead of the original folder.")] = None,
     branch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Make this new branch of its commits or changes; write no files.")
+        str | None, typer.Option(metavar="NAME", help="Put its commits or changes on a new branch, and write no files.")
     ] = None,
     dry_run: options.DryRun = False,
     patch: Annotated[bool, typer.Option("--patch", "-p", help="Choose hunks, at a terminal.")] = False,
     merge: options.Merge = False,
-    again: Annotated[bool, typer.Option("--again", help="Apply also what an earlier apply has brought.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Include changes that were applied before.")] = False,
 ) -> None:
-    """Put a run's changes into your folder: all of them, or after a conflict, none."""
+    """Write a run's changes to your folder. If any file conflicts, nothing is written."""
     if branch is not None and (dry_run or patch or merge or again):
         raise ConfigError("--branch writes no files, so it does not go with --dry-run, -p, --merge or --again")
     if branch is not None and len(paths or ()) > 1:
@@ -81,12 +81,12 @@ def apply_command(
     with stopping_cleanly():
         log = which_run(run, ask=True)
         if branch is None:
-            _as_files(log, paths, patch, to=to, dry_run=dry_run, merge=merge, again=again)
+            _apply_files(log, paths, patch, to=to, dry_run=dry_run, merge=merge, again=again)
     if branch is not None:
-        _as_branch(log, branch, to, paths[0] if paths else None)
+        _apply_as_branch(log, branch, to, paths[0] if paths else None)
 
 
-def _as_files(
+def _apply_files(
     log: "RunLog", paths: list[str] | None, patch: bool, *, to: Path | None, dry_run: bool, merge: bool, again: bool
 ) -> None:
     from augments.sandbox.workspace.changes import apply_hunks, has_work, with_ignored
@@ -103,7 +103,7 @@ def _as_files(
         raise typer.Exit(FAILED if checkpoints.torn else 0)
     places = [to] if to else sorted(set(filter(None, changes.origins.values())))
     say(one_line(f"run {log.run_id}, into {', '.join(map(str, places)) or 'no folder'}"), "dim")
-    picker = _Picker() if patch else None
+    picker = _HunkPicker() if patch else None
     try:
         applied = apply_hunks(changes, picker, paths or None, to=to, merge=merge, dry_run=dry_run, again=again)
     except ApplyError as error:
@@ -122,7 +122,7 @@ def _as_files(
     raise typer.Exit(FAILED if applied.conflicted or applied.kept else 0)
 
 
-class _Picker:
+class _HunkPicker:
     """Asks about each hunk, as `git add -p` does."""
 
     def __init__(self) -> None:
@@ -141,18 +141,21 @@ class _Picker:
         return self._answer in ("y", "a")
 
 
-def _as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None) -> None:
+def _apply_as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None) -> None:
     from augments.runner.storage.branches import make_branch
 
     made = interruptible(make_branch(log, name, to, repository))
     for title in made.titles:
         show(one_line(title))
     if made.uncommitted:
-        warn(f"the branch lacks what the run left uncommitted in {_some(made.uncommitted)}")
+        warn(f"the branch lacks what the run left uncommitted in {_abbreviated(made.uncommitted)}")
     for reason in dict.fromkeys(made.left_out.values()):
-        warn(f"the branch lacks {_some([path for path, why in made.left_out.items() if why == reason])}: {reason}")
+        warn(
+            f"the branch lacks {_abbreviated([path for path, why in made.left_out.items() if why == reason])}: {reason}"
+        )
     if made.with_yours:
-        warn(f"the commit also has what you had not committed in {_some(made.with_yours)}, since the run built on it")
+        yours = _abbreviated(made.with_yours)
+        warn(f"the commit also has what you had not committed in {yours}, since the run built on it")
     for warning in made.warnings:
         warn(one_line(warning))
     show_risky(made.risky)
@@ -160,7 +163,7 @@ def _as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None
     say(one_line(f"the branch {name} in {made.folder} has the {count} of run {log.run_id}"), "green")
 
 
-def _some(paths: Sequence[str]) -> str:
+def _abbreviated(paths: Sequence[str]) -> str:
     return one_line(", ".join(paths[:5]) + " and more" * (len(paths) > 5))
 
 
@@ -172,7 +175,7 @@ def undo_command(
     dry_run: options.DryRun = False,
     merge: options.Merge = False,
 ) -> None:
-    """Take back the last apply, and keep what you have changed since. A second undo takes back the first."""
+    """Revert the last apply, and keep your later edits. A second undo reverts the first."""
     from augments.runner.storage.log import RunLog
     from augments.runner.storage.nearby import last_applied_here
     from augments.sandbox.workspace.applying.journal import finished_undo
@@ -197,5 +200,5 @@ def undo_command(
     if undone.kept and not (merge or dry_run):
         say(f"To take back the rest too, with conflict markers: augments undo {log.run_id} --merge")
     if undone.paths and not dry_run:
-        say(f"To take this back in turn: augments undo {log.run_id}")
+        say(f"To reverse this undo: augments undo {log.run_id}")
     raise typer.Exit(FAILED if undone.conflicted or (undone.kept and not undone.paths) else 0)

@@ -34,19 +34,21 @@ def batch_command(
     again: Annotated[bool, typer.Option("--again", help="Also run the tasks that are done.")] = False,
     trust: options.Trust = False,
 ) -> None:
-    """Run each task in a sandbox of its own, and print a line of JSON as each ends. A rerun skips what is done."""
+    """Run each task in its own sandbox, and print a line of JSON as each ends. A rerun skips completed tasks."""
     from augments.runner.task_file import CompletedTasks, TaskFile
 
     agent = load_agent(file, flags, trust)
-    listed, ledger, tally = [*TaskFile(tasks, trust)], CompletedTasks(agent, tasks), Counter[str]()
+    listed, completed, tally = [*TaskFile(tasks, trust)], CompletedTasks(agent, tasks), Counter[str]()
     try:
-        with ledger.held(), _progress(len(listed), tally) as emit:
-            earlier = {task.id: result for task in listed if not again and (result := ledger.result(task))}
+        with completed.held(), _progress(len(listed), tally) as emit:
+            earlier = {task.id: result for task in listed if not again and (result := completed.result(task))}
             for result in earlier.values():
                 emit(result | {"skipped": True})
-            interruptible(_run(agent, [task for task in listed if task.id not in earlier], concurrency, ledger, emit))
+            interruptible(
+                _run(agent, [task for task in listed if task.id not in earlier], concurrency, completed, emit)
+            )
     except KeyboardInterrupt:
-        say(f"interrupted after {_counts(tally)}; the same command goes on from here", "yellow")
+        say(f"interrupted after {_counts(tally)}; run the same command to continue", "yellow")
         raise typer.Exit(INTERRUPTED) from None
     say(_counts(tally), "bold")
     if tally.total() > tally["completed"] + tally["skipped"] + tally["paused"] + tally["cancelled"]:
@@ -55,7 +57,7 @@ def batch_command(
 
 
 async def _run(
-    agent: "SandboxAgent", tasks: list["EvalTask"], concurrency: int, ledger: "CompletedTasks", emit: Emit
+    agent: "SandboxAgent", tasks: list["EvalTask"], concurrency: int, completed: "CompletedTasks", emit: Emit
 ) -> None:
     from augments.runner.runner import Runner
 
@@ -65,7 +67,7 @@ async def _run(
             line = {"id": outcome.task.id, **_summary(outcome)}
             line |= {"metadata": outcome.task.metadata} if outcome.task.metadata else {}
             if _status(line) == "completed":
-                ledger.add(outcome.task, line)
+                completed.add(outcome.task, line)
             emit(line | {"skipped": False})
 
 
@@ -76,7 +78,7 @@ def _summary(outcome: "TaskOutcome") -> dict[str, Any]:
         return summary(outcome.result)
     assert outcome.error
     run_id = getattr(outcome.error, "run_id", None)
-    if isinstance(outcome.error, ConfigError) and not run_id:  # such as a missing key: all would fail
+    if isinstance(outcome.error, ConfigError) and not run_id:  # every task would fail, as with a missing key
         raise outcome.error
     return failure_summary(run_id, outcome.error)
 

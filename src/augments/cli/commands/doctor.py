@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 @options.shared(options.SANDBOX)
 def doctor_command(
     flags: options.Flags,
-    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Try this agent's sandbox.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Test this agent's sandbox.")] = None,
     trust: options.Trust = False,
     role: Annotated[bool, typer.Option("--role", help="Print the Role that Kubernetes needs, and stop.")] = False,
     as_json: options.Json = False,
-    store: Annotated[bool, typer.Option("--store", help="Verify the stored files and runs, and no sandbox.")] = False,
-    live: Annotated[bool, typer.Option("--live", help="Also try FILE's model, with about 12 paid requests.")] = False,
-    fix: Annotated[bool, typer.Option("--fix", help="Offer the AppArmor profile that Ubuntu needs, first.")] = False,
+    store: Annotated[bool, typer.Option("--store", help="Verify the stored files and runs instead.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="Also test FILE's model, with about 12 paid requests.")] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="First offer to install Ubuntu's AppArmor profile.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="With --fix, make the change without asking.")] = False,
 ) -> None:
-    """Try a sandbox, and say what holds. With none named it tries the local one, and reports on Docker too."""
+    """Test a sandbox, and report what it enforces. By default, test the local one and report on Docker too."""
     from augments.agent.overrides import choose_sandbox
     from augments.sandbox.backends.docker.sandbox import DockerSandbox
     from augments.sandbox.backends.local.sandbox import LocalSandbox
@@ -48,14 +48,14 @@ def doctor_command(
         from augments.runner.storage.verify import verify_store
 
         if file or flags:
-            raise ConfigError("--store tries no sandbox, so it takes no FILE and no sandbox flags")
+            raise ConfigError("--store tests no sandbox, so it takes no FILE and no sandbox flags")
         _report(tuple(verify_store()), None, as_json)
     if live and not file:
-        raise ConfigError("--live tries an agent's model, so it needs the agent's FILE")
+        raise ConfigError("--live tests an agent's model, so it needs the agent's FILE")
     if agent := load_agent(file, flags, trust) if file else None:
         chosen = agent.sandbox
     else:
-        with options.blaming_flags():
+        with options.as_flag_errors():
             chosen = choose_sandbox(DockerSandbox() if flags.keys() & {"image", "runtime"} else LocalSandbox(), **flags)
     if fix:
         if chosen.type != "local":
@@ -74,13 +74,13 @@ def _fix(agreed: bool) -> None:
     from augments.sandbox.backends.local.self_test import try_runner
 
     if not apparmor.restricts_namespaces():
-        say("Nothing to change: --fix installs an AppArmor profile, and this system has no use for one.")
+        say("Nothing to change: --fix installs an AppArmor profile, and this system does not need one.")
         return
     if try_runner(RUNNERS["bubblewrap"]) is None if os.geteuid() else apparmor.is_bubblewrap_allowed():
         say("Nothing to change: AppArmor allows bubblewrap already.")
         return
     steps = apparmor.steps()
-    say("AppArmor restricts user namespaces here. This allows them to bubblewrap, for all of its users, and no more:")
+    say("AppArmor restricts user namespaces here. This change allows them for bubblewrap only, whoever runs it:")
     say("".join(f"\n{step}\n" for step in steps))
     if not (agreed or (can_ask() and interruptible(confirm("Make this change?")))):
         say("Nothing was changed." + ("" if can_ask() else " Run this at a terminal, or add --yes."))

@@ -1,4 +1,4 @@
-"""The commands that measure agents, and hand their runs on: eval and export."""
+"""The commands that evaluate agents and export their runs: eval and export."""
 
 import json
 import re
@@ -47,29 +47,29 @@ def eval_command(
         str | None, typer.Option(metavar="RATE", help="Exit with 1 if an agent is below it, such as 0.8 or 80%.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for results and the report.")] = None,
-    check: Annotated[str | None, typer.Option(metavar="COMMAND", help="For the tasks that have no check.")] = None,
+    check: Annotated[str | None, typer.Option(metavar="COMMAND", help="The check for tasks that have none.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Only these task ids. Repeatable.")] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run one of N parts of the tasks.")] = "1/1",
     allow: options.Allow = None,
-    merge: Annotated[bool, _switch("--merge", "Run nothing: the paths are shards' results, to report on.")] = False,
-    oracle: Annotated[bool, _switch("--oracle", "Run each task's solution, in place of a model.")] = False,
-    nop: Annotated[bool, _switch("--nop", "Run nothing but the check, in place of a model.")] = False,
+    merge: Annotated[bool, _switch("--merge", "Run nothing, and merge the shards' results at the paths.")] = False,
+    oracle: Annotated[bool, _switch("--oracle", "Run each task's solution instead of a model.")] = False,
+    nop: Annotated[bool, _switch("--nop", "Run only each task's check, with no model.")] = False,
     again: Annotated[bool, _switch("--again", "Set aside the earlier results of these agents and tasks.")] = False,
     keep_jobs: Annotated[bool, _switch("--keep-jobs", "Leave the agent's servers running for the check.")] = False,
     build: Annotated[bool, _switch("--build", "Build a Harbor task's Dockerfile even if it names an image.")] = False,
-    skip_unsupported: Annotated[bool, _switch("--skip-unsupported", "Leave out such Harbor tasks.")] = False,
+    skip_unsupported: Annotated[bool, _switch("--skip-unsupported", "Skip unsupported Harbor tasks.")] = False,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Run agents on tasks that have checks, and compare them. A rerun goes on from where it stopped."""
+    """Run agents on tasks that have checks, and compare them. A rerun continues where it stopped."""
     from augments.evals.report import Report
     from augments.evals.running import Evaluation
     from augments.evals.task_set import TaskSet
     from augments.runner.task_file import digest
 
-    least = _rate(min_pass_rate)
+    min_rate = _rate(min_pass_rate)
     if merge:
-        raise typer.Exit(_conclude(Report.merge(*paths, out=out), least, as_json))
+        raise typer.Exit(_show_report(Report.merge(*paths, out=out), min_rate, as_json))
     if not (part := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard.strip())):
         raise ConfigError(f"--shard takes I/N, such as 1/4, not {shard!r}")
     if paths[-1].suffix.lower() in (".yaml", ".yml"):
@@ -83,13 +83,13 @@ def eval_command(
         with _progress(evaluation) as on_attempt:
             report = interruptible(evaluation.run(concurrency, max_cost, again, on_attempt))
     except KeyboardInterrupt:
-        say(f"interrupted after {_counts(evaluation)}; the same command goes on from here", "yellow")
+        say(f"interrupted after {_counts(evaluation)}; run the same command to continue", "yellow")
         raise typer.Exit(INTERRUPTED) from None
     if evaluation.kept:
         kept = counted(evaluation.kept, "result")
         say(f"{kept} came from earlier. If the workspace, the sandbox or --allow has changed since, pass --again.")
-    code = _conclude(report, least, as_json)
-    raise typer.Exit(FAILED if (oracle or nop) and _name_unsound_tasks(report) else code)
+    code = _show_report(report, min_rate, as_json)
+    raise typer.Exit(FAILED if (oracle or nop) and _show_broken_tasks(report) else code)
 
 
 def _rate(text: str | None) -> float | None:
@@ -114,7 +114,7 @@ def _contenders(
         raise ConfigError("--oracle and --nop run no model, and take at most one agent file, for its sandbox")
     if len({file.resolve() for file in files}) < len(files):
         raise ConfigError("an agent file is named twice")
-    with options.blaming_flags():
+    with options.as_flag_errors():
         agents = [load_agent(file, flags, trust) for file in files] or [override(SandboxAgent(name="-"), **flags)]
     agents = [agent.replace(sandbox=add_network(agent.sandbox, allow)[0]) for agent in agents]
     if any(solvers.values()):
@@ -156,9 +156,12 @@ def _progress(evaluation: "Evaluation") -> Iterator[Callable[["Attempt"], None]]
         yield on_attempt
 
 
-def _conclude(report: "Report", least: float | None, as_json: bool) -> int:
-    """Print the report, and give the exit code."""
-    print(json.dumps(report.to_dict())) if as_json else show(str(report))
+def _show_report(report: "Report", min_rate: float | None, as_json: bool) -> int:
+    """Print the report, and return the exit code."""
+    if as_json:
+        print(json.dumps(report.to_dict()))
+    else:
+        show(str(report))
     sys.stdout.flush()
     errors = Counter(attempt.reason.strip() for attempt in report.attempts if attempt.outcome == "error")
     for reason, count in errors.most_common(3):
@@ -168,15 +171,15 @@ def _conclude(report: "Report", least: float | None, as_json: bool) -> int:
     if report.stopped or errors:
         say("The same evaluation runs these attempts again, and keeps the others.")
     say(f"Spent ${report.spent:.2f}. Report: {report.page}")
-    if least is None:
+    if min_rate is None:
         return FAILED if report.stopped or errors else 0
-    below = [score for score in report.scores.values() if score.lowest_rate < least - 1e-9 and report.tasks]
+    below = [score for score in report.scores.values() if score.lowest_rate < min_rate - 1e-9 and report.tasks]
     for score in below:
-        say(one_line(f"{score.agent} passed {score.lowest_rate:.1%} of all its attempts, below {least:.1%}"), "red")
+        say(one_line(f"{score.agent} passed {score.lowest_rate:.1%} of all its attempts, below {min_rate:.1%}"), "red")
     return FAILED if below else 0
 
 
-def _name_unsound_tasks(report: "Report") -> bool:
+def _show_broken_tasks(report: "Report") -> bool:
     faults = {("oracle", "failed"): "its solution does not pass", ("nop", "passed"): "it passes with nothing done"}
     found = {(a.task, fault): a.reason for a in report.attempts if (fault := faults.get((a.agent, a.outcome)))}
     for (task, fault), reason in [*found.items()][:50]:

@@ -19,7 +19,7 @@ def exec_command(
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="The default is 600.")] = None,
     publish: Publish = None,
 ) -> None:
-    """Run one command in a sandbox, and exit as it did."""
+    """Run one command in a sandbox, and exit with its exit code."""
     if not flags.keys() & options.SANDBOX.keys():
         from augments.sandbox.backends.local.self_test import try_ahead
 
@@ -32,7 +32,7 @@ def exec_command(
 
     freeze_imports()
     network = options.take(flags, options.NETWORK)
-    with options.blaming_flags():
+    with options.as_flag_errors():
         local = LocalSandbox.model_validate(options.given(mode=mode, limits=options.given(timeout=timeout)))
         workspace = choose_workspace(Manifest(), flags.pop("workspace")) if "workspace" in flags else Manifest()
         sandbox, credentials = add_network(choose_sandbox(local, **flags), **network)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 app = typer.Typer(help="List, search and delete what agents remember.", no_args_is_help=True)
 
-_WHERE = {
+_STORE_FLAGS = {
     "agent": Annotated[Path | None, typer.Option(metavar="FILE", help="Use this agent's store and scope.")],
     "store": Annotated[Path | None, typer.Option(metavar="FILE", help="Use this SQLite file.", exists=True)],
     "scope": Annotated[str | None, typer.Option(metavar="NAME", help="Only this scope.")],
@@ -33,14 +33,14 @@ Limit = Annotated[int, typer.Option(metavar="N", min=1, help="How many notes for
 
 
 @app.command("list")
-@options.shared(_WHERE)
+@options.shared(_STORE_FLAGS)
 def list_notes(flags: options.Flags, type: Type = None, limit: Limit = 50, as_json: options.Json = False) -> None:
     """Print the newest notes of each scope."""
     _show(_in_each_scope(flags, lambda memory: memory.list(type=type, limit=limit)), as_json)
 
 
 @app.command()
-@options.shared(_WHERE)
+@options.shared(_STORE_FLAGS)
 def search(
     question: Question, flags: options.Flags, type: Type = None, limit: Limit = 10, as_json: options.Json = False
 ) -> None:
@@ -49,7 +49,7 @@ def search(
 
 
 @app.command()
-@options.shared(_WHERE)
+@options.shared(_STORE_FLAGS)
 def summary(flags: options.Flags) -> None:
     """Print the consolidated summary of each scope."""
     for scope, found in _in_each_scope(flags, lambda memory: memory.summary()).items():
@@ -58,7 +58,7 @@ def summary(flags: options.Flags) -> None:
 
 
 @app.command()
-@options.shared(_WHERE)
+@options.shared(_STORE_FLAGS)
 def delete(
     flags: options.Flags,
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID")] = None,
@@ -75,19 +75,19 @@ def delete(
 
 
 def _forget(flags: options.Flags, ids: list[str]) -> dict[str, int]:
-    async def held(memory: "Memory") -> list[str]:
+    async def existing(memory: "Memory") -> list[str]:
         return [id for id in ids if await memory.get(id)]
 
     async def forget(memory: "Memory") -> int:
         return sum([await memory.forget(id) for id in ids])
 
-    if missing := set(ids).difference(*_in_each_scope(flags, held).values()):
+    if missing := set(ids).difference(*_in_each_scope(flags, existing).values()):
         raise ConfigError(f"nothing was deleted: there is no note {', '.join(sorted(missing))}")
     return _in_each_scope(flags, forget)
 
 
 def _in_each_scope(flags: options.Flags, work: Callable[["Memory"], Awaitable[T]]) -> dict[str, T]:
-    """What `work` gives for each scope that the flags choose."""
+    """Run `work` on each scope that the flags select, and return the results by scope."""
     store, own_scope = _store(flags)
 
     async def visit() -> dict[str, T]:
@@ -104,7 +104,7 @@ def _in_each_scope(flags: options.Flags, work: Callable[["Memory"], Awaitable[T]
 
 
 def _store(flags: options.Flags) -> tuple["MemoryStore", str | None]:
-    """With an agent's store comes its scope."""
+    """Return the store, and the agent's scope if the flags name an agent."""
     from augments.memory import SqliteMemoryStore
 
     if not (path := flags.get("agent")):

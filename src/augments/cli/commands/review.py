@@ -17,7 +17,7 @@ _STYLES = {"  P0": "bold red", "  P1": "red", "  P2": "yellow"}
 def review_command(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A project, or a folder or file in one.")] = Path(),
     only: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Run these checks, as in ruff,mypy.")] = None,
-    skip: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Leave these out; also preflight.")] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Skip these, even preflight.")] = None,
     fail_on: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, max=3, help="Exit 1 on a finding of priority N or worse. 0 is the worst."),

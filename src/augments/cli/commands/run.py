@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from augments.runner.storage.log import RunLog
 
 CheckCommand = Annotated[
-    str | None, typer.Option("--check", metavar="COMMAND", help="Judge the work with it. A failure is sent back.")
+    str | None, typer.Option("--check", metavar="COMMAND", help="Check the work. A failure goes back to the agent.")
 ]
-Retries = Annotated[int, typer.Option(metavar="N", min=0, help="How often a failed check is sent back.")]
+Retries = Annotated[int, typer.Option(metavar="N", min=0, help="How often the agent may retry a failed check.")]
 
 
 @options.shared(options.MODEL, options.WORKSPACE, options.SANDBOX)
@@ -33,10 +33,10 @@ def run_command(
     file: options.File,
     task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. `-` reads it from stdin.")] = None,
     trust: options.Trust = False,
-    replay: Annotated[str | None, typer.Option(metavar="RUN", help="Play a run, or a log file, as the model.")] = None,
+    replay: Annotated[str | None, typer.Option(metavar="RUN", help="Replay a run or log file as the model.")] = None,
     check: CheckCommand = None,
     retries: Retries = 3,
-    attempts: Annotated[int, typer.Option(metavar="N", min=1, help="Start afresh up to N times; keep the best.")] = 1,
+    attempts: Annotated[int, typer.Option(metavar="N", min=1, help="Try up to N times, and keep the best.")] = 1,
     publish: Publish = None,
     apply: options.Apply = False,
     as_json: options.Json = False,
@@ -47,11 +47,11 @@ def run_command(
     from augments.runner import lifecycle
     from augments.runner.checking import best_of
 
-    def prepare(shown: "Options") -> Work:
+    def prepare(base: "Options") -> Work:
         log = None if replay is None else _log_file(replay)
         agent = load_agent(file, flags | {"replay": log}, trust)
         given = Recording(log).task if log and not task else _task(task, agent)
-        chosen = _with_flags(shown, publish, check, retries)
+        chosen = _with_flags(base, publish, check, retries)
         return best_of(attempts, chosen.check, partial(lifecycle.start, agent, given, chosen))
 
     raise typer.Exit(run_and_report(prepare, apply=apply, as_json=as_json))
@@ -86,11 +86,11 @@ def resume_command(
     flags: options.Flags,
     run: options.Run = None,
     message: Annotated[
-        str | None, typer.Argument(metavar="MESSAGE", help="More to tell the agent, or a call's id.")
+        str | None, typer.Argument(metavar="MESSAGE", help="A new message for the agent, or a call's id.")
     ] = None,
-    approve: Annotated[bool, typer.Option("--approve", help="Approve the calls that wait, or one by id.")] = False,
+    approve: Annotated[bool, typer.Option("--approve", help="Approve all pending calls, or one by id.")] = False,
     for_good: Annotated[bool, typer.Option("--for-good", help="Approve, and allow a host in later runs too.")] = False,
-    deny: Annotated[bool, typer.Option("--deny", help="Refuse them, or one by id.")] = False,
+    deny: Annotated[bool, typer.Option("--deny", help="Refuse all pending calls, or one by id.")] = False,
     text: Annotated[str | None, typer.Option("--answer", metavar="TEXT", help="Answer the agent's question.")] = None,
     check: CheckCommand = None,
     retries: Retries = 3,
@@ -98,7 +98,7 @@ def resume_command(
     apply: options.Apply = False,
     as_json: options.Json = False,
 ) -> None:
-    """Go on with a run that was paused, stopped or cut off, or give a finished one a new message."""
+    """Continue a paused, stopped or interrupted run, or give a finished one a new message."""
     from augments.cli.running.outcome import Work, run_and_report
     from augments.core.tools import Approval
     from augments.runner import lifecycle
@@ -110,16 +110,16 @@ def resume_command(
     if approve + deny + (text is not None) > 1:
         raise ConfigError(f"give one of --approve and --deny{', or --answer' * (text is not None)}")
 
-    def prepare(shown: "Options") -> Work:
-        log, said = RunLog.find(run), message or None
+    def prepare(base: "Options") -> Work:
+        log, new_message = RunLog.find(run), message or None
         answers: Answers | None = None
         if approve or deny or text is not None:
             answers = answer = Approval.FOR_GOOD if for_good else text or approve
-            # A mistyped id must not be taken for a yes to all, with the id as a message.
-            if said and (said.startswith("call_") or said in SavedRun.of(log.events()).asked):
-                answers, said = {said: answer}, None
+            # A mistyped id must not approve every call and then be sent as a message.
+            if new_message and (new_message.startswith("call_") or new_message in SavedRun.of(log.events()).asked):
+                answers, new_message = {new_message: answer}, None
         agent = _stored_agent(log, flags)
-        return lifecycle.resume(agent, log, _with_flags(shown, publish, check, retries), said, answers)
+        return lifecycle.resume(agent, log, _with_flags(base, publish, check, retries), new_message, answers)
 
     raise typer.Exit(run_and_report(prepare, apply=apply, as_json=as_json))
 
@@ -129,7 +129,7 @@ def chat_command(
     flags: options.Flags,
     file: Annotated[Path | None, typer.Argument(metavar="FILE", help="An agent file.", readable=False)] = None,
     run: options.Run = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with RUN. It needs no FILE.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue RUN. No FILE is needed.")] = False,
     publish: Publish = None,
     trust: options.Trust = False,
 ) -> None:
@@ -157,7 +157,7 @@ def _stored_agent(log: "RunLog", flags: options.Flags) -> "SandboxAgent":
     from augments.agent.overrides import override
     from augments.runner.storage import agent_record
 
-    with options.blaming_flags():
+    with options.as_flag_errors():
         agent = override(agent_record.load(log.folder), **flags)
     unlock(*(handle.store for handle in agent.credentials))
     return agent

@@ -65,14 +65,14 @@ def show_command(
 
     if as_json and html:
         raise ConfigError("give one of --json and --html")
-    story = timeline(RunLog.find(run), diffs=html or as_json)
+    history = timeline(RunLog.find(run), diffs=html or as_json)
     if html:
-        sys.stdout.buffer.write(page(story).encode())
+        sys.stdout.buffer.write(page(history).encode())
     elif as_json:
-        print(json.dumps(story))
+        print(json.dumps(history))
     else:
-        show(heading(story), "bold")
-        for turn in story["timeline"]:
+        show(heading(history), "bold")
+        for turn in history["timeline"]:
             show(f"\nturn {turn['number']}{spending(turn['usage'])}" if turn["number"] else "", "bold")
             _show_turn(turn)
 
@@ -92,7 +92,7 @@ def rewind_command(
     turn: Annotated[int, typer.Option(metavar="N", help="0 is before the first turn. `augments show` numbers them.")],
     run: options.Run = None,
 ) -> None:
-    """Make a new run with the files and the conversation of the end of a turn, and print its id."""
+    """Copy a run as it was at the end of a turn, with its files and conversation, and print the new id."""
     from augments.runner.storage.fork import fork
     from augments.runner.storage.log import RunLog
 
@@ -105,27 +105,25 @@ def rewind_command(
 def gc_command(
     older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30d, 12h or 0.")] = "30d",
     sandbox: options.Sandbox = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Name the runs that would go, and remove nothing.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs to remove, and remove nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask about runs with unapplied changes.")] = False,
     host: options.Host = None,
 ) -> None:
-    """Remove old runs, projects' bases, and the sandboxes of processes that are gone. What is live is left alone."""
+    """Remove old runs, cached copies of projects, and abandoned sandboxes. Anything in use is kept."""
     from augments.runner.storage.cleanup import collect, expired, has_unapplied
 
     if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([dhms]?)", older_than)):
         raise ConfigError(f"--older-than takes an age such as 30d, 12h or 0, and not {older_than!r}")
     seconds = float(age[1]) * _UNITS[age[2]]
-    going = expired(seconds)
-    if unapplied := list(filter(has_unapplied, going)):
+    to_remove = expired(seconds)
+    if unapplied := list(filter(has_unapplied, to_remove)):
         warn(f"{counted(len(unapplied), 'run')} with unapplied changes {'would' if dry_run else 'will'} be removed:")
         for log in unapplied:
             say(f"  {log.run_id}  {headline(log.start.get('agent', 'unreadable'), log.task)}")
         if can_ask() and not (dry_run or yes) and choose("Remove these too?", _ANSWERS, default="n") == "n":
-            going = list(set(going).difference(unapplied))
+            to_remove = list(set(to_remove).difference(unapplied))
     removed, failed = ([], False) if dry_run else _sweep(sandbox, host)
-    freed = collect(seconds, only={log.run_id for log in going}, dry_run=dry_run)
+    freed = collect(seconds, only={log.run_id for log in to_remove}, dry_run=dry_run)
     removed += [f"run {run_id}" for run_id in freed.runs] + [f"base {name}" for name in freed.bases]
     for name in removed:
         show(f"{'would remove' if dry_run else 'removed'} {name}")
@@ -140,7 +138,7 @@ def _sweep(only: str | None, host: str | None) -> tuple[list[str], bool]:
     from augments.sandbox.backends import SANDBOXES
     from augments.sandbox.backends.sweeping import crashed
 
-    with options.blaming_flags():
+    with options.as_flag_errors():
         named = choose_sandbox(SANDBOXES.named("local").model_validate({}), only, host=host)
     backends = [named, *([] if only else crashed())]
     removed, failed = [], False

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Keep secrets in an encrypted file. AUGMENTS_PASSPHRASE unlocks it.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
-Store = Annotated[Path | None, typer.Option(metavar="FILE", help="Use this file, and not the state folder's.")]
+Store = Annotated[Path | None, typer.Option(metavar="FILE", help="Use this file instead of the default.")]
 
 
 def _open(path: Path | None, creating: bool = False) -> "EncryptedFileCredentialStore":

@@ -15,7 +15,7 @@ from augments.core.errors import needing_extra
 
 @options.shared(options.MODEL, options.SANDBOX)
 def acp_command(flags: options.Flags, file: options.File, trust: options.Trust = False) -> None:
-    """Serve an agent to an editor, by the Agent Client Protocol on stdio. Each session is a run."""
+    """Serve an agent to an editor, with the Agent Client Protocol on stdio. Each session is a run."""
     with needing_extra("acp", "augments acp"):
         from augments.cli.acp.server import Server, take_stdio
 
@@ -32,11 +32,11 @@ def mcp_command(
     flags: options.Flags,
     file: options.File,
     http: Annotated[
-        int | None, typer.Option(metavar="PORT", help="Serve on this loopback port, and not stdio.")
+        int | None, typer.Option(metavar="PORT", help="Serve on this loopback port instead of stdio.")
     ] = None,
     trust: options.Trust = False,
 ) -> None:
-    """Serve an agent's tools to an MCP client. Its changes are a run, for `diff` and `apply`."""
+    """Serve an agent's tools to an MCP client. The changes are saved as a run, for `diff` and `apply`."""
     from augments.runner.mcp_server import serve_mcp
     from augments.runner.storage.log import RunLog
 

@@ -47,11 +47,11 @@ def shell_command(
     ] = None,
     turn: Annotated[int | None, typer.Option(metavar="N", help="With --run: as they were after this turn.")] = None,
     mode: options.Mode = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="By default there is none.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="By default there is no limit.")] = None,
     publish: Publish = None,
     trust: options.Trust = False,
 ) -> None:
-    """Open a terminal in a sandbox, for a shell or COMMAND. Its changes are a run, for `diff` and `apply`."""
+    """Open a shell, or run COMMAND, in a sandbox. The changes are saved as a run, for `diff` and `apply`."""
     from augments.agent.overrides import add_network
     from augments.cli.relay.command import exit_as_command
     from augments.cli.relay.shell import Shell
@@ -69,7 +69,7 @@ def shell_command(
     network = options.take(flags, options.NETWORK)
     agent = _agent(file, source, flags, trust)
     mode = mode or (None if agent.mode == "agent" else "read-only")
-    with options.blaming_flags():
+    with options.as_flag_errors():
         sandbox, added = add_network(agent.sandbox.replace(**options.given(mode=mode)), **network)
     declared = [handle for handle in agent.credentials if handle.name not in {new.name for new in added}]
     agent = agent.replace(sandbox=sandbox, credentials=[*declared, *added])
@@ -101,5 +101,5 @@ def _agent(file: Path | None, source: "RunLog | None", flags: options.Flags, tru
         if Path.home().resolve().is_relative_to(here := current_folder() or "/"):
             raise ConfigError(f"a shell in {here} would get a copy of your whole home; run it in a project's folder")
         flags = flags | {"workspace": Path(here)}
-    with options.blaming_flags():
+    with options.as_flag_errors():
         return override(agent, **flags)

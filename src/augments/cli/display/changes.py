@@ -1,4 +1,4 @@
-"""Show a run's changes, and what became of applying them."""
+"""Show a run's changes, and the result of applying them."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ def show_lines(diff: str, write: Callable[[str, str], None] = show) -> None:
 
 
 def show_patch(diff: Callable[..., str]) -> None:
-    """For reading at a terminal, and else byte for byte, for `git apply`."""
+    """At a terminal, print a readable diff. Otherwise print the exact bytes, for `git apply`."""
     if sys.stdout.isatty():
         show_lines(diff(for_reading=True))
     else:
@@ -54,7 +54,7 @@ def show_next_steps(changes: "Changes", run_id: str) -> None:
 
 
 def show_written(applied: "Applied", dry_run: bool) -> None:
-    """A line for each file or, for a dry run, the diff."""
+    """Print a line for each file. For a dry run, print the diff too."""
     if dry_run:
         show_patch(applied.diff)
     for path, old, new in applied._written:
@@ -64,7 +64,7 @@ def show_written(applied: "Applied", dry_run: bool) -> None:
 
 def show_applied(applied: "Applied", verb: str = "applied") -> None:
     for path in applied.homeless:
-        warn(f"{one_line(path)} came from no folder of yours; take it out with --to DIR")
+        warn(f"{one_line(path)} has no original folder; write it to one with --to DIR")
     for path, reason in applied.kept.items():
         warn(one_line(f"{path} stays as you have it: {reason}"))
     for warning in applied.warnings:

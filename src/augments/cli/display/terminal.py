@@ -1,4 +1,4 @@
-"""Print to the terminal, and handle its signals."""
+"""Print results, progress and errors, with control characters escaped."""
 
 import sys
 from functools import cache
@@ -19,7 +19,7 @@ def console(stderr: bool = True) -> "Console":
 
 
 def show(text: str, style: str = "") -> None:
-    """A result."""
+    """Print a result to stdout."""
     if style and sys.stdout.isatty():
         console(stderr=False).print(printable(text), style=style)
     else:
@@ -27,7 +27,7 @@ def show(text: str, style: str = "") -> None:
 
 
 def say(text: str, style: str = "") -> None:
-    """Progress, or a remark."""
+    """Print progress or a remark to stderr."""
     if sys.stderr.isatty():
         console().print(printable(text), style=style)
     else:
@@ -35,14 +35,14 @@ def say(text: str, style: str = "") -> None:
 
 
 def say_reply(text: str, *, stderr: bool = True) -> None:
-    """A model's text. At a terminal it is rendered as Markdown."""
+    """Print a model's text. At a terminal it is rendered as Markdown."""
     if not (sys.stderr if stderr else sys.stdout).isatty():
         (say if stderr else show)(text)
         return
     from markdown_it import MarkdownIt
     from rich.markdown import Markdown
 
-    rendered = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # a link shows where it leads
+    rendered = Markdown("", code_theme="ansi_dark", hyperlinks=False)  # print each link's URL
     # With HTML on, Rich would drop text such as <name>.
     parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
     rendered.parsed = parser.parse(printable(text))
@@ -75,7 +75,7 @@ def report(error: AugmentsError) -> None:
 
 
 def headline(agent: str, task: str) -> str:
-    """A run in a few words."""
+    """Describe a run by its agent and the start of its task."""
     return f"{agent}: {' '.join(task.split())[:50]}" if task else agent
 
 

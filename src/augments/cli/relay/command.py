@@ -1,4 +1,4 @@
-"""What `exec` and `shell` share: run one command on this process's streams, and exit as it did."""
+"""Run one command on this process's streams, and exit with its exit code."""
 
 import asyncio
 import codecs
@@ -27,9 +27,9 @@ Relay = Callable[[SandboxSession], Awaitable[ExecResult]]
 
 
 def exit_as_command(opening: Opening, relay: Relay, ports: Sequence[str], timeout: float) -> NoReturn:
-    """Open the run, and let `relay` run its command. However that ends, say how to get its changes."""
+    """Open the run, and let `relay` run its command. Even after a failure, say how to get its changes."""
     try:
-        result = interruptible(_carry_out(opening, relay, ports))
+        result = interruptible(_open_and_run(opening, relay, ports))
     except (SandboxError, WorkspaceError, StateError) as error:
         report(error)
         raise typer.Exit(BROKEN) from None
@@ -40,7 +40,7 @@ def exit_as_command(opening: Opening, relay: Relay, ports: Sequence[str], timeou
     raise typer.Exit(TIMED_OUT if result.timed_out else 128 + result.signal if result.signal else result.exit_code or 0)
 
 
-async def _carry_out(opening: Opening, relay: Relay, ports: Sequence[str]) -> ExecResult:
+async def _open_and_run(opening: Opening, relay: Relay, ports: Sequence[str]) -> ExecResult:
     run = None
     try:
         async with opening as run, AsyncExitStack() as stack:
@@ -48,7 +48,7 @@ async def _carry_out(opening: Opening, relay: Relay, ports: Sequence[str]) -> Ex
             return await _run_in(run.session, relay)
     finally:
         if run:
-            with suppress(OSError):  # the reader has left, or the window was closed
+            with suppress(OSError):  # the pipe or the terminal was closed
                 show_warnings(changes := run.checkpoints.changes())
                 show_next_steps(changes, run.log.run_id)
 
@@ -74,21 +74,21 @@ async def _run_in(session: SandboxSession, relay: Relay) -> ExecResult:
 async def through_pipes(
     session: SandboxSession, argv: Sequence[str], timeout: float, *, typing: bool = False
 ) -> ExecResult:
-    """If stdin is a terminal, the command gets its lines only with `typing`."""
-    outlets = {"stdout": _Outlet(sys.stdout), "stderr": _Outlet(sys.stderr)}
+    """Run a command on pipes. If stdin is a terminal, it is forwarded only with `typing`."""
+    writers = {"stdout": _OutputWriter(sys.stdout), "stderr": _OutputWriter(sys.stderr)}
     piped = sys.stdin is not None and (typing or not sys.stdin.isatty())
     async with session.start(argv, timeout=timeout, stdin=piped) as process:
         feeding = asyncio.create_task(_feed(process)) if piped else None
         try:
             async for output in process:
-                await asyncio.to_thread(outlets[output.stream].write, output.data)
+                await asyncio.to_thread(writers[output.stream].write, output.data)
             return await process.wait()
         finally:
             if feeding:
                 feeding.cancel()
 
 
-class _Outlet:
+class _OutputWriter:
     """Writes the exact bytes to a pipe or a file, and escapes control characters on a terminal."""
 
     def __init__(self, stream: TextIO) -> None:

@@ -12,7 +12,7 @@ _TOKEN = re.compile(
     (?P<kept>
         [^\x00-\x06\x10-\x1f\x80-\x9f]+            # text, and the controls from BEL to SI
       | \x1b[78=>DEHMc] | \x1b[()][0AB] | \x1b\#[3-8]  # not ESC % @, after which UTF-8 text could hold controls
-      | \x1b\]1[012];\?(?:\x07|\x1b\\)             # a question for the default colours
+      | \x1b\]1[012];\?(?:\x07|\x1b\\)             # a query for the default colours
     )
     | (?P<control> \x1b\[ (?P<parameters>[0-?]{0,256}) [ -/]{0,2} [@-~] )
     | (?P<unfinished> \x1b (?: \[[0-?]{0,256}[ -/]{0,2} | [ -/]{0,2} | \](?:1(?:[012](?:;(?:\?\x1b?)?)?)?)? ) \Z )
@@ -32,7 +32,7 @@ _PLAIN = "\x1b[0m\x1b(B\x0f\x1b[4l\x1b[20l\x1b7\x1b[r\x1b8"
 
 
 class EscapeFilter:
-    """Filters one stream, wherever its chunks end. It remembers the modes that were set, so they can be undone."""
+    """Filters one stream, even if a sequence spans chunks. It tracks the modes that were set, so it can undo them."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -81,12 +81,12 @@ class EscapeFilter:
             self._modes[mode] = sequence, undo
 
     def undo(self) -> bytes:
-        """Make the terminal fit for plain text and typing, at the start of a line."""
+        """Return the sequences that reset the terminal's modes and move to the start of a line."""
         new_line, self._in_line = "\r\n" * self._in_line, False
         return ("".join(undo for _, undo in reversed(self._modes.values())) + _PLAIN + new_line).encode()
 
     def redo(self) -> bytes:
-        """Set the program's modes again, after `undo`."""
+        """Return the sequences that set the program's modes again, after `undo`."""
         return "".join(sequence for sequence, _ in self._modes.values()).encode()
 
     @property

@@ -46,10 +46,10 @@ class Shell:
     async def _approve(self, request: ApprovalRequest) -> Answer:
         if not (self._has_terminal and can_ask()):
             return "there is no terminal to ask on; add it with --allow"
-        async with self._terminal.aside():
+        async with self._terminal.detached():
             return await TerminalApprover().ask(request)
-        return False  # by Ctrl-C
+        return False  # the user pressed Ctrl-C
 
     async def _warn(self, text: str) -> None:
-        async with self._terminal.aside():
+        async with self._terminal.detached():
             warn(text)

@@ -18,21 +18,21 @@ from augments.sandbox.session.session import NON_INTERACTIVE, SandboxSession
 _INPUT, _OUTPUT = 0, 1
 _QUIT = b"\r~."
 _MAX_UNREAD = 4096
-"""Reads of up to 4 KiB that may wait for the program. Past that, input is dropped."""
+"""How many reads, of up to 4 KiB each, are queued for the program. Further input is dropped."""
 
 
 class Terminal:
-    """The user's terminal. While a command has it, it is raw: Ctrl-C and Ctrl-Z are keys for the sandbox."""
+    """The user's terminal. While a command runs, it is in raw mode, so Ctrl-C and Ctrl-Z go to the sandbox."""
 
     def __init__(self) -> None:
         self._filter, self._screen = EscapeFilter(), asyncio.Lock()
         self._keys: asyncio.Queue[bytes] = asyncio.Queue(_MAX_UNREAD)
         self._last_keys = b"\r"
         self._process: Process | None = None
-        self._aside: Stopper | None = None
+        self._detached: Stopper | None = None
 
     async def run(self, session: SandboxSession, argv: Sequence[str], timeout: float) -> ExecResult:
-        """The terminal is restored however this ends."""
+        """Run a command on the terminal, and always restore the terminal's settings afterwards."""
         _make_interactive(session)
         loop, running = asyncio.get_running_loop(), asyncio.current_task()
         assert running
@@ -40,11 +40,11 @@ class Terminal:
             process = session.start(argv, tty=True, size=_size(), timeout=timeout, max_output=16_000)
         async with process:
             self._process, self._settings = process, termios.tcgetattr(_INPUT)
-            typing = asyncio.create_task(self._type(process))
+            forwarding = asyncio.create_task(self._forward_keys(process))
             try:
                 loop.add_signal_handler(signal.SIGWINCH, self._resize)
                 loop.add_signal_handler(signal.SIGINT, self._interrupt, running)
-                self._take()
+                self._attach()
                 async for output in process:
                     async with self._screen:
                         await on_thread(_write, self._filter.feed(output.data))
@@ -52,26 +52,26 @@ class Terminal:
             finally:
                 loop.remove_signal_handler(signal.SIGWINCH)
                 self._process = None
-                self._release()
-                await cancel_and_wait([typing])
+                self._detach()
+                await cancel_and_wait([forwarding])
 
     @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
-        """For a question or a warning of ours. Meanwhile the command can neither write nor read what is typed.
+    async def detached(self) -> AsyncIterator[None]:
+        """Detach the command from the terminal, to show a question or a warning. It can neither write nor read input.
 
         Ctrl-C ends the block, and not the command.
         """
         async with self._screen:
             if self._process:
-                self._release()
-            self._aside = Stopper()
+                self._detach()
+            self._detached = Stopper()
             try:
-                async with self._aside.block():
+                async with self._detached.block():
                     yield
             finally:
-                self._aside = None
+                self._detached = None
                 if self._process:
-                    self._take()
+                    self._attach()
         if self._process and self._filter.is_full_screen:  # a program draws itself again when its size changes
             rows, columns = _size()
             self._process.resize(rows, columns - 1 or 2)
@@ -79,19 +79,19 @@ class Terminal:
             self._resize()
 
     def _interrupt(self, running: "asyncio.Task[object]") -> None:
-        if self._aside:
+        if self._detached:
             _write(b"\n")
-            self._aside.stop()
+            self._detached.stop()
         else:
             running.cancel()
 
-    def _take(self) -> None:
+    def _attach(self) -> None:
         tty.setraw(_INPUT, termios.TCSADRAIN)
         _write(self._filter.redo())
         asyncio.get_running_loop().add_reader(_INPUT, self._read)
         self._resize()
 
-    def _release(self) -> None:
+    def _detach(self) -> None:
         """Unread input is dropped, since it may hold the terminal's answers to the program."""
         asyncio.get_running_loop().remove_reader(_INPUT)
         _write(self._filter.undo())
@@ -114,14 +114,14 @@ class Terminal:
             with suppress(asyncio.QueueFull):
                 self._keys.put_nowait(keys)
 
-    async def _type(self, process: Process) -> None:
+    async def _forward_keys(self, process: Process) -> None:
         with suppress(SandboxLostError):
             while True:
                 await process.write(await self._keys.get())
 
 
 def _make_interactive(session: SandboxSession) -> None:
-    """Bring back pagers, editors and colour. What the workspace sets stays."""
+    """Enable pagers, editors and colour again. Variables that the workspace sets are kept."""
     own = session.manifest.environment
     kept = {name: value for name, value in session.environment.items() if name not in NON_INTERACTIVE}
     terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}

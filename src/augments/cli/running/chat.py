@@ -40,7 +40,7 @@ _COMMANDS = {
     "/help": ("", "Show this"),
     "/exit": ("", "Leave, as Ctrl-D does"),
 }
-"""Each one's arguments and purpose. It is carried out by the method of its name."""
+"""Each command's arguments and help. The method with the same name implements it."""
 _SENT = ("run_resumed", "message_queued")
 _KEYS = "Type while the agent works to steer it. Ctrl-C interrupts it, and Alt-Enter starts a new line."
 
@@ -57,9 +57,8 @@ class TerminalChat:
         self._progress = Progress(self._editor.ask if self._editor else None, in_chat=True)
         self._open, self._published, self._publishing = AsyncExitStack(), AsyncExitStack(), asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._doing: str | None = None
-        """The command that is being carried out."""
-        self._emptied: RunLog | None = None
+        self._current_command: str | None = None
+        self._empty_run: RunLog | None = None
         """An empty run that keeps the apply history after the first message is undone."""
 
     @property
@@ -76,20 +75,20 @@ class TerminalChat:
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._close)
-                await self._begin(resume)
+                await self._open_chat(resume)
                 say("/help lists the commands." + f" {_KEYS}" * bool(self._editor), "dim")
                 if self._editor:
                     await stack.enter_async_context(self._editor.shown())
                 if resume:
-                    await self._recall(resume)
-                while (said := await self._read()) not in ("/exit", "/quit"):
-                    await self._handle(said)
+                    await self._show_resumed(resume)
+                while (line := await self._read()) not in ("/exit", "/quit"):
+                    await self._handle(line)
         finally:
             if log := self._log:
                 show_next_steps(log.changes(), log.run_id)
                 say(f"Go on with: augments chat --resume {log.run_id}")
 
-    async def _begin(self, stored: RunLog | None) -> None:
+    async def _open_chat(self, stored: RunLog | None) -> None:
         self._progress.run_id, approve = stored.run_id if stored else None, self._progress.options().approve
         chat = Runner.chat(self._agent, resume=self._progress.run_id, approve=approve, on_event=self._on_event)
         self._chat = await self._open.enter_async_context(chat)
@@ -98,8 +97,8 @@ class TerminalChat:
         async with self._open, self._published:
             await cancel_and_wait(self._tasks)
 
-    async def _recall(self, log: RunLog) -> None:
-        """Show where a stored conversation stands."""
+    async def _show_resumed(self, log: RunLog) -> None:
+        """Show the state of a resumed conversation."""
         run = await Runner.load(log.run_id)
         say(f"run {run.run_id}: {cost(run.usage)}, {counted(len(run.changes), 'file')} changed", "dim")
         if run.status == "completed":
@@ -113,34 +112,34 @@ class TerminalChat:
         if self._editor:
             return await self._editor.read()
         if self._chat.is_working:
-            with suppress(Exception):  # the run's last event has shown it
+            with suppress(Exception):  # the run's last event has already shown the error
                 await self._chat.wait()
         try:
             return (await on_daemon_thread(input, "> " if sys.stdin.isatty() else "")).strip()
         except (EOFError, OSError, ValueError):
             return "/exit"
 
-    async def _handle(self, said: str) -> None:
-        name = said.partition(" ")[0]
+    async def _handle(self, line: str) -> None:
+        name = line.partition(" ")[0]
         try:
             if not self._chat.is_open:  # it was cancelled from elsewhere
                 await self._close()
-                await self._begin(self._log)
-            if name in _COMMANDS and "\n" not in said:
-                self._doing = name
-                await getattr(self, f"_{name[1:]}")(*_arguments(said))
-            elif re.fullmatch(r"/[^\W\d]+", name) and (name == said or get_close_matches(name, _COMMANDS, cutoff=0.8)):
+                await self._open_chat(self._log)
+            if name in _COMMANDS and "\n" not in line:
+                self._current_command = name
+                await getattr(self, f"_{name[1:]}")(*_arguments(line))
+            elif re.fullmatch(r"/[^\W\d]+", name) and (name == line or get_close_matches(name, _COMMANDS, cutoff=0.8)):
                 if name in _COMMANDS:  # with more lines after it
                     raise ConfigError(f"{name} must be on a line of its own")
                 say(unknown("command", name, _COMMANDS))
-            elif said:
-                await self._chat.send(said)
+            elif line:
+                await self._chat.send(line)
         except AugmentsError as error:
             report(error)
-        except Exception as error:  # such as a guardrail's. The conversation is worth more than its traceback
+        except Exception as error:  # such as a guardrail's; report it, and keep the chat open
             say(f"error: {type(error).__name__}: {error}", "red")
         finally:
-            self._doing = None
+            self._current_command = None
 
     def _on_event(self, event: events.Event) -> None:
         with suppress(OSError):  # the window has been closed
@@ -162,10 +161,16 @@ class TerminalChat:
                 say(f"{event.status}: {event.reason}", "yellow")
 
     def _status(self) -> list[str]:
-        return [f"{self._doing} ..."] if self._doing else self._progress.status() if self._chat.is_working else []
+        return (
+            [f"{self._current_command} ..."]
+            if self._current_command
+            else self._progress.status()
+            if self._chat.is_working
+            else []
+        )
 
     def _interrupt(self) -> bool:
-        if is_busy := hasattr(self, "_chat") and bool(self._chat.is_working or self._doing):
+        if is_busy := hasattr(self, "_chat") and bool(self._chat.is_working or self._current_command):
             self._in_background(self._chat.interrupt())
         return is_busy
 
@@ -174,7 +179,7 @@ class TerminalChat:
         task.add_done_callback(self._tasks.discard)
 
     async def _publish_again(self) -> None:
-        """Each new sandbox needs the ports published anew."""
+        """Publish the ports of a new sandbox."""
         async with self._publishing:
             await self._published.aclose()
             for port in [*self._ports]:
@@ -184,8 +189,8 @@ class TerminalChat:
                     report(error)
 
     async def _changes(self, paths: Sequence[str]) -> Changes | None:
-        """With the ignored files that `paths` name."""
-        if not (log := self._log or self._emptied):
+        """Return the changes, including any ignored files that `paths` name."""
+        if not (log := self._log or self._empty_run):
             return None
         changes = await (self._chat.changes() if self._log else on_thread(log.changes))
         saved = (await on_thread(log.checkpoints)).workspace() if paths and changes.skipped else None
@@ -223,9 +228,9 @@ class TerminalChat:
         await self._close()
         try:
             earlier = await on_thread(fork, log, turn := turn_before_last_message(log))
-            self._progress.run_id, self._emptied = (earlier.run_id, None) if turn else (None, earlier)
+            self._progress.run_id, self._empty_run = (earlier.run_id, None) if turn else (None, earlier)
         finally:
-            await self._begin(self._log)
+            await self._open_chat(self._log)
         for text in _messages(log)[len(_messages(earlier)) if turn else 0 :]:
             say(f"taken back: {headline('you', text)}", "dim")
         say(f"undone; what you took back is still in the run {log.run_id}")
@@ -262,8 +267,8 @@ def _messages(log: RunLog) -> list[str]:
     return [log.task, *filter(None, later)]
 
 
-def _arguments(said: str) -> list[str]:
-    name, _, rest = said.partition(" ")
+def _arguments(line: str) -> list[str]:
+    name, _, rest = line.partition(" ")
     if rest and not _COMMANDS[name][0]:
         raise ConfigError(f"{name} takes no arguments")
     try:

@@ -28,7 +28,7 @@ class _History(FileHistory):
 
 class LineEditor:
     def __init__(self, commands: Sequence[str], status: Callable[[], list[str]], interrupt: Callable[[], bool]) -> None:
-        """`status` gives the lines to show above the input. `interrupt` returns whether there was work to end."""
+        """`status` returns the lines to show above the input. `interrupt` returns True if it stopped any work."""
         self._commands, self._status, self._interrupt = commands, status, interrupt
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._question: tuple[str, asyncio.Future[str]] | None = None
@@ -61,7 +61,7 @@ class LineEditor:
         return await self._lines.get()
 
     async def ask(self, question: str) -> str:
-        """What was typed before the question is not its answer. It comes back afterwards."""
+        """Read an answer. Text that the user was typing is put aside, and restored afterwards."""
         buffer, answer = self._session.default_buffer, asyncio.get_running_loop().create_future()
         draft, self._question = buffer.document, (question, answer)
         buffer.reset()
@@ -77,7 +77,7 @@ class LineEditor:
         return [*(("fg:ansibrightblack", f"{line}\n") for line in self._status()), ("bold", "you> ")]
 
     def _is_pasting(self) -> bool:
-        """In a terminal that does not mark a paste, more of it is waiting already."""
+        """Detect a paste by pending input, for terminals that have no bracketed paste."""
         waiting = (press.key != Keys.CPRResponse for press in self._session.app.key_processor.input_queue)
         return any(waiting) or bool(select([sys.stdin], [], [], 0.01)[0])
 

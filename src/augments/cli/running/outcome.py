@@ -1,4 +1,4 @@
-"""Carry out a run with its progress shown, and report how it ended, as text or as JSON."""
+"""Run an agent with its progress shown, and report how it ended, as text or as JSON."""
 
 import json
 import sys
@@ -23,7 +23,7 @@ Work = Coroutine[Any, Any, RunResult]
 
 
 def run_and_report(prepare: Callable[[Options], Work], *, apply: bool, as_json: bool) -> int:
-    """`prepare` may ask questions, and gives what to run. The result is the exit code."""
+    """Run the coroutine that `prepare` returns, and return the exit code. `prepare` may ask the user questions."""
     progress = Progress()
     try:
         work = prepare(progress.options())
@@ -59,7 +59,7 @@ def _report_failure(error: AugmentsError | KeyboardInterrupt, run_id: str | None
         say(f"Go on with: augments resume {run_id}")
         if isinstance(error, ModelError | SandboxUnavailableError):
             flags = "--model and --base-url" if isinstance(error, ModelError) else "--sandbox, --runner and --image"
-            say(f"That does not read the agent's file again, but it takes {flags}.")
+            say(f"A resume does not read the agent's file again, but it accepts {flags}.")
     return exit_code(error) if isinstance(error, AugmentsError) else INTERRUPTED
 
 
@@ -73,7 +73,7 @@ def _show_result(result: RunResult) -> None:
 
 
 def _conclude(result: RunResult, apply: bool) -> tuple[int, bool]:
-    """Say where the run stands and what the user can do next. Give the exit code, and whether files were applied."""
+    """Print the run's status and the next steps. Return the exit code, and whether files were applied."""
     changes = result.changes
     show_warnings(changes)
     reason = f": {result.reason}" if result.reason else ""
@@ -88,11 +88,11 @@ def _conclude(result: RunResult, apply: bool) -> tuple[int, bool]:
     if not applied:
         show_next_steps(changes, result.run_id)
     if has_commits(RunLog.find(result.run_id)):
-        say(f"It made commits. Bring them home: augments apply {result.run_id} --branch NAME")
+        say(f"It made commits. To get them as a branch: augments apply {result.run_id} --branch NAME")
     for call in result.pending:
         say(one_line(f"{call.id} waits ({call.reason}): {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}"))
     if result.pending:
-        say("The agent hears a new message only once these are answered.")
+        say("The agent gets a new message only after these are answered.")
         for_good = ", --for-good" if any(call.tool == HOST_TOOL for call in result.pending) else ""
         how = "--answer TEXT" if all(call.tool == ASK_USER for call in result.pending) else f"--approve{for_good}"
         say(f"Go on with: augments resume {result.run_id} {how}, or --deny")
@@ -128,7 +128,7 @@ def summary(result: RunResult) -> dict[str, Any]:
 
 
 def failure_summary(run_id: str | None, error: BaseException) -> dict[str, Any]:
-    """The same keys, for a run that raised, or that never began."""
+    """Like `summary`, for a run that raised an error or never started."""
     changes, usage = Changes(), Usage()
     if run_id:
         log = RunLog.find(run_id)

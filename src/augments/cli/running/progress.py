@@ -18,7 +18,7 @@ from augments.runner.context import Options
 from augments.sandbox.session.site import Enforcement
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SHOWN = 10
+_FAILURE_LINES = 10
 """How many of its last lines a failed command shows."""
 
 
@@ -35,7 +35,7 @@ def _call(event: events.ToolStarted) -> str:
     return f"{event.tool} {first_line(_subject(event))}"
 
 
-def _gist(event: events.ToolFinished, only_read: bool) -> str:
+def _summary(event: events.ToolFinished, only_read: bool) -> str:
     """Summarise a command by its exit status, and a file by its line count."""
     lines = event.output.strip().split("\n")
     if event.metadata:
@@ -51,12 +51,12 @@ class Progress:
     """At a terminal it keeps a status line under the events. When piped it prints plain lines."""
 
     def __init__(self, ask: Ask | None = None, *, in_chat: bool = False) -> None:
-        """`ask` reads the answer to a question. A chat shows the `status` itself, and more of a failed command."""
+        """`ask` reads the answer to a question. With `in_chat`, the caller shows `status`, and failures show output."""
         self.run_id: str | None = None
         self._usage = events.Usage()
-        self._turn, self._arriving, self._answer, self._waiting = 0, "", "", "starting"
+        self._turn, self._streamed, self._answer, self._waiting = 0, "", "", "starting"
         self._running: str | None = None
-        """The call whose output is arriving."""
+        """The id of the call whose output is being streamed."""
         self._reads: set[str] = set()
         self._approver = TerminalApprover(ask)
         self._status = console().status("starting") if sys.stderr.isatty() and not in_chat else None
@@ -85,7 +85,7 @@ class Progress:
     def show(self, event: events.Event) -> None:
         match event:
             case events.RunStarted() | events.RunResumed():
-                self.run_id, self._turn, self._arriving, self._answer = event.run_id, 0, "", ""
+                self.run_id, self._turn, self._streamed, self._answer = event.run_id, 0, "", ""
             case events.SandboxOpened():
                 freeze_imports()
                 self._waiting = "working"
@@ -96,12 +96,12 @@ class Progress:
             case events.Waiting():
                 say(event.text)
             case events.TurnStarted():
-                self._turn, self._arriving, self._running = event.turn, "", None
+                self._turn, self._streamed, self._running = event.turn, "", None
             case events.TextDelta():
-                self._arriving = (self._arriving + event.text)[-2000:]
+                self._streamed = (self._streamed + event.text)[-2000:]
             case events.ToolOutput() if event.call_id == self._running:
-                self._arriving = (self._arriving + event.text)[-2000:]
-            case events.MessageAdded(from_user=True) if self._answer:  # the run goes on, so this was not its last
+                self._streamed = (self._streamed + event.text)[-2000:]
+            case events.MessageAdded(from_user=True) if self._answer:  # that answer was not the final one
                 say_reply(self._answer)
                 self._answer = ""
             case events.ModelReplied():
@@ -109,17 +109,17 @@ class Progress:
             case events.ToolStarted():
                 if event.effect == Effect.READ:
                     self._reads.add(event.call_id)
-                self._running, self._arriving = event.call_id, ""
+                self._running, self._streamed = event.call_id, ""
                 say(f"> {_call(event)}", "cyan")
             case events.ToolFinished() if self._in_chat and _has_failed(event):
                 *output, ending = event.output.rstrip().split("\n")
-                for line in output[-_SHOWN:]:
+                for line in output[-_FAILURE_LINES:]:
                     say(f"  {line[:500]}")
                 say(f"  {ending}", "red")
             case events.ToolFinished(metadata={"interrupted": True}):
                 say(f"  {one_line(event.tool)}: interrupted", "yellow")
             case events.ToolFinished() if event.success:
-                say(f"  {_gist(event, event.call_id in self._reads)}", "dim")
+                say(f"  {_summary(event, event.call_id in self._reads)}", "dim")
             case events.ToolFinished():
                 say(f"  {one_line(event.tool)}: {first_line(event.output, 200)}", "red")
             case events.Connection() if event.reason:
@@ -130,12 +130,12 @@ class Progress:
                 if event.event["type"] == "tool_started":
                     say(f"  {event.agent}> {_call(events.ToolStarted(**event.event))}", "cyan")
             case events.ModelRetried():
-                self._arriving = ""
+                self._streamed = ""
                 say(f"{first_line(event.error)}; trying again in {event.delay:g} s", "yellow")
             case events.HistoryReplaced():
                 say(event.reason, "dim")
             case events.Checked():
-                for line in [] if event.passed else event.output.strip().splitlines()[-_SHOWN:]:
+                for line in [] if event.passed else event.output.strip().splitlines()[-_FAILURE_LINES:]:
                     say(f"  {line[:500]}")
                 say(f"check: {event.outcome} ({event.reason})", "green" if event.passed else "red")
             case events.Notice():
@@ -146,13 +146,13 @@ class Progress:
             self._status.update(Text(printable("  ".join(self.status(1))), "dim", no_wrap=True))
 
     def status(self, lines: int = 5) -> list[str]:
-        """A line about the run, and then the last lines of the reply or the output that is arriving."""
+        """Return a line about the run, and then the last lines of the streamed reply or output."""
         width = max(console().width - 1 - 50 * (lines == 1), 10)
-        rows = [row for line in _COLOURS.sub("", self._arriving).splitlines() for row in wrap(printable(line), width)]
+        rows = [row for line in _COLOURS.sub("", self._streamed).splitlines() for row in wrap(printable(line), width)]
         return [f"turn {self._turn}: {cost(self._usage)}" if self._turn else self._waiting, *rows[-lines:]]
 
     def _replied(self, event: events.ModelReplied) -> None:
-        self._usage, self._arriving = event.total, ""
+        self._usage, self._streamed = event.total, ""
         if not sys.stderr.isatty():
             say(f"turn {self._turn}: {cost(self._usage)}")
         text, calls = reply_text(event.items).strip(), events.calls_in(event.items)

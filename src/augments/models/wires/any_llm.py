@@ -46,7 +46,7 @@ def create(endpoint: Endpoint) -> Any:
 
 
 def _note_endings(models: Any) -> None:
-    """Have this client of Google's set `_lost_ending`."""
+    """Patch a Google client so that it sets `_lost_ending`."""
     whole, streamed = models.generate_content, models.generate_content_stream
 
     def note(response: Any) -> Any:

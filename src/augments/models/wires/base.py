@@ -73,7 +73,7 @@ class Reply:
 
 
 class Wire(ABC):
-    """`origin` names the provider and the model. Reasoning is marked with it, and goes back only to them."""
+    """`origin` names the provider and the model. Reasoning is tagged with it, and sent back only to that model."""
 
     origin: str | None = None
     traces_itself = False
@@ -83,7 +83,7 @@ class Wire(ABC):
         """Stream if there is a `progress`."""
 
     def adapt(self, complaint: str) -> bool:
-        """Change what we send by default, if the server's 400 objects to it. Return whether to try again."""
+        """Stop sending a default that the server's 400 error rejects. Return True to try again."""
         return False
 
     def can_read(self, reasoning: Item) -> bool:
@@ -105,7 +105,7 @@ def function_call(call_id: str, name: str, arguments: str) -> Item:
 
 
 def reasoning(origin: str | None, **data: Any) -> Item:
-    """`data` is what the server sent, and wants back unchanged."""
+    """`data` is what the server sent. It must be sent back unchanged."""
     return {"type": "reasoning", "id": NO_ID, "summary": [], "provider_data": {"origin": origin, **data}}
 
 

@@ -1,4 +1,4 @@
-"""The Chat Completions format. The subclasses say who carries it: OpenAI's client, any-llm or Ollama."""
+"""The Chat Completions format. Subclasses send it with OpenAI's client, with any-llm, or to Ollama."""
 
 import json
 import re
@@ -117,7 +117,7 @@ class OpenAIChatWire(ChatWire):
             body.setdefault("prompt_cache_key", request.cache_key)
         if endpoint.provider == "openrouter" or "openrouter.ai" in (endpoint.base_url or ""):
             extra: Json = {"reasoning": {"effort": body.pop("reasoning_effort")}} if request.effort else {}
-            extra |= {"session_id": request.cache_key} if request.cache_key else {}  # it keeps to one upstream
+            extra |= {"session_id": request.cache_key} if request.cache_key else {}  # pins one upstream provider
             body["extra_body"] = extra | body.get("extra_body", {})
             if request.cache_key and re.match(r"~?(anthropic|qwen)/", endpoint.model):
                 _mark_for_cache(body["messages"])
@@ -141,14 +141,14 @@ class OpenAIChatWire(ChatWire):
 
 
 def without_ambient_headers(endpoint: Endpoint) -> Json | None:
-    """Default headers for OpenAI's client, which would send what the user's OPENAI_ variables hold to any server."""
+    """Return default headers that stop OpenAI's client from sending the user's OPENAI_ settings to another server."""
     names = ("OpenAI-Organization", "OpenAI-Project", *ambient_headers("OPENAI_CUSTOM_HEADERS"))
     headers: Json = {name: omit for name in names if name.lower() != "authorization"}
     return headers | {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.base_url else None
 
 
 def _mark_for_cache(messages: list[Json]) -> None:
-    """Mark the prompt, this request's end and the last one's. Only parts can be marked, so all text becomes parts."""
+    """Add cache breakpoints to the prompt and to the ends of this request and the last one. Text becomes parts."""
     ends = []
     for index, entry in enumerate(messages):
         if entry["role"] != "assistant":

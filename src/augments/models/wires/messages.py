@@ -38,7 +38,7 @@ class MessagesWire(Wire):
         limit = next((tokens for names, tokens in _OUTPUT_LIMITS if re.search(names, endpoint.model)), None)
         self._output_limit, self._adaptive = limit or 128_000, limit is None
         self._room: int | None = None
-        """For the next request alone: what the window has left for the reply."""
+        """Tokens left in the window for the reply. It applies only to the next request."""
         self._quirks: set[str] = set()
 
     def adapt(self, complaint: str) -> bool:
@@ -97,7 +97,7 @@ class MessagesWire(Wire):
                 system.append(
                     {"type": "text", "text": f"Your final answer must be JSON that fits: {json.dumps(schema)}"}
                 )
-        if request.cache_key:  # the last request's end too, since the cache is searched only 20 blocks back
+        if request.cache_key:  # also mark the last request's end: the cache looks back only 20 blocks
             for blocks in filter(None, [system, *[m["content"] for m in messages if m["role"] == "user"][-2:]]):
                 blocks[-1]["cache_control"] = {"type": "ephemeral"}
         body: Json = {"model": self._endpoint.model, "max_tokens": max_tokens, "messages": messages, "system": system}
@@ -154,7 +154,7 @@ class MessagesWire(Wire):
 
 
 class _WithPings(httpx.AsyncByteStream):
-    """Anthropic's client hides pings, which are the only sign of life while a model thinks in silence."""
+    """Reports pings as progress. Anthropic's client hides them, and nothing else is sent during hidden thinking."""
 
     def __init__(self, inner: httpx.AsyncByteStream, progress: Progress) -> None:
         self._inner, self._progress = inner, progress
@@ -195,7 +195,7 @@ def _tool_choice(choice: Any, parallel: bool | None) -> Json | None:
 
 
 def _messages(request: Request) -> tuple[list[Json], list[Json]]:
-    """The system blocks, and the messages. Neighbouring items of one side become one message."""
+    """Return the system blocks and the messages. Consecutive items with the same role become one message."""
     system = _blocks({"content": request.instructions})
     messages: list[Json] = []
     for item in request.items:

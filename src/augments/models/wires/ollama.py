@@ -15,7 +15,7 @@ from augments.models.spec import ModelSettings
 from augments.models.wires.chat import ChatWire
 
 _WINDOW = 16_384
-"""The least that we ask for. Ollama's default of 4,096 tokens leaves an agent no room to work."""
+"""The smallest window that we request. Ollama's default of 4,096 tokens is too small for an agent."""
 _OPTIONS = {name: name for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed", "stop")}
 _OPTIONS["max_tokens"] = "num_predict"
 

@@ -27,7 +27,7 @@ class ImportCycles(ReviewCheck):
                 path=cycle[0],
                 line=steps[0][0].line,
                 message=f"import cycle: {' -> '.join(map(context.module, ring))}"
-                + f", in a tangle of {len(group):,} modules" * (len(group) > len(cycle)),
+                + f", in a group of {len(group):,} modules" * (len(group) > len(cycle)),
                 priority=1 if fragile and not ordered else 2,
                 related=tuple(path for path in group if path != cycle[0]),
             )

@@ -36,16 +36,16 @@ def _review(file: PythonFile, tree: ast.Module, context: ReviewContext) -> Itera
         at = partial(here, line=found.line, priority=3, confidence=0.8)
         if name == "*":
             if "__all__" not in origin.names:
-                yield at(message=f"`import *` passes on all of {found.module}, which has no __all__", rule="star")
+                yield at(message=f"`import *` re-exports all of {found.module}, which has no __all__", rule="star")
         elif _lacks(origin, found.name, context):
             message = f"{found.module} has no {found.name!r}"
             yield at(message=message, priority=1, rule="broken", related=(origin.path,))
         elif used is not None and name[0] != "_" and name not in declared and name not in used:
-            yield at(message=f"{name!r} is imported to be passed on, but __all__ leaves it out", rule="unlisted")
+            yield at(message=f"{name!r} is re-exported, but __all__ leaves it out", rule="unlisted")
         elif not file.is_package and (name in declared or found.alias == found.name):
             passed.append(found)
     if passed:
-        message = f"it is no package, yet passes on {', '.join(str(i.name) for i in passed)} from other modules"
+        message = f"it is not a package, but re-exports {', '.join(str(i.name) for i in passed)} from other modules"
         yield here(line=passed[0].line, end_line=passed[-1].line, message=message, priority=3, confidence=0.6)
 
 

@@ -36,7 +36,7 @@ class CapabilityContext:
     session: SandboxSession
     """The sandbox of the run."""
     services: RunServices
-    """What it can ask of the run, such as to put a question to a model."""
+    """Services of the run, such as asking a model a question."""
     session_id: str
     """The session's id."""
     cwd: str
@@ -44,7 +44,7 @@ class CapabilityContext:
     environment: Mapping[str, str]
     """The variables that its commands get."""
     user: str
-    """Whom its commands run as."""
+    """The user that its commands run as."""
 
 
 class SandboxCapability(Spec):
@@ -67,7 +67,7 @@ class SandboxCapability(Spec):
         if isinstance(name := cls.model_fields["type"].default, str) and "definition" not in vars(cls):
             cls.definition = CapabilityDefinition(name, inspect.cleandoc(cls.__doc__ or name).partition("\n")[0])
         if "tools" in vars(cls):
-            cls.tools = _once_bound(cls.tools)  # type: ignore[method-assign]
+            cls.tools = _requiring_bound(cls.tools)  # type: ignore[method-assign]
 
     def required_capability_types(self) -> set[str]:
         """The types that the agent must also have."""
@@ -134,7 +134,7 @@ class SandboxCapability(Spec):
 
     @property
     def context(self) -> CapabilityContext:
-        """What it works with. Until it is bound, this raises `CapabilityError`."""
+        """Its session and services. Until it is bound, this raises `CapabilityError`."""
         if self._context is None:
             raise CapabilityError(
                 f"the capability {self.id!r} is not bound to a sandbox session and its user yet; "
@@ -154,7 +154,7 @@ def bind_capability(capability: SandboxCapability, session: SandboxSession, serv
     )
 
 
-def _once_bound(tools: Callable[..., Any]) -> Any:
+def _requiring_bound(tools: Callable[..., Any]) -> Any:
     """Wrap a subclass's `tools` so that it raises a clear error while the capability is unbound."""
 
     @wraps(tools)

@@ -40,7 +40,7 @@ def lines_that_fit(lines: Iterable[str], room: int, separator: str = "\n") -> in
 
 
 def pick_page(pages: Sequence[str], number: int) -> str:
-    """The page, and how to get the next if there is one."""
+    """Return one page, with a hint on how to get the next if there is one."""
     if number > len(pages):
         raise ToolError(f"there is no page {number}; the last is {len(pages)}")
     if number == len(pages):
@@ -62,7 +62,7 @@ async def paged(text: str, number: int, services: RunServices) -> str:
 
 
 async def best_matches(texts: Mapping[str, str], query: str, limit: int) -> list[str]:
-    """The keys of the texts that fit best, best first."""
+    """Return the keys of the texts that best match the query, best first."""
     keys = list(texts)
     notes = [memory.NewNote(text, metadata={"at": at}) for at, text in enumerate(texts.values())]
     async with memory.SqliteMemoryStore(":memory:").open() as index:

@@ -100,7 +100,7 @@ class ReviewCapability(ApiCapability):
         workspace, chosen = Workspace(self.session), select(self._checks, only, (*skip, *self.skip))
         context = await build_context(workspace)
         if (named := context._reading.settings.checks) and not self.checks:
-            context.notes.append(f"the checks in {named} did not run: none runs from the workspace")
+            context.notes.append(f"the checks in {named} did not run: checks are never loaded from the workspace")
         return await run_checks(context, chosen, workspace.relative(path), since)
 
 

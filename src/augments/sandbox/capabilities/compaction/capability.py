@@ -18,7 +18,7 @@ from augments.sandbox.capabilities.compaction.cutting import cut
 from augments.sandbox.capabilities.compaction.summary import summarize
 from augments.sandbox.capabilities.compaction.tools import SearchHistoryTool
 
-_LEAST_ROOM = 4000
+_MIN_ROOM = 4000
 """Tokens. With less, a summary would be too short to be of use."""
 
 
@@ -40,7 +40,7 @@ class DynamicCompactionPolicy(CompactionPolicy):
 
     type: Literal["dynamic"] = "dynamic"
     threshold: Annotated[float, Safe(), Field(gt=0, le=1)] = 0.9
-    """The share. While the model's window is unknown, the static default holds."""
+    """The fraction. While the model's window is unknown, the static default applies."""
 
 
 POLICIES = Registry(
@@ -72,9 +72,9 @@ class CompactionCapability(SandboxCapability):
     """Who writes the summary. The default is the agent's own model."""
 
     _ceiling: int | None = PrivateAttr(default=None)
-    """A limit that was learnt from a request that the model refused."""
+    """A size limit, set after the model rejected a request as too long."""
     _accepted: int = PrivateAttr(default=0)
-    """The largest request that it is known to have taken."""
+    """The size of the largest request that the model has accepted."""
     _sent: int = PrivateAttr(default=0)
     """The size of the last request."""
     _compacted: bool = PrivateAttr(default=False)
@@ -102,16 +102,16 @@ class CompactionCapability(SandboxCapability):
 
     async def _limit(self, size: int, fixed: int) -> int:
         services = self.context.services
-        await services.context_window(self.model)  # a missing key should show now, and not an hour into the run
+        await services.context_window(self.model)  # fail on a missing key now, not at the first compaction
         window = await services.context_window()
-        if services.overflowed:  # the model knows best, so stay under what it refused from now on
+        if services.overflowed:  # from now on, stay below the size that the model rejected
             self._ceiling = min(int(size * 0.8), threshold(None, window))
         else:
             self._accepted = max(self._accepted, self._sent)
         limit = threshold(self.policy, window, await services.price_tier())
         limit = min(limit, self._ceiling or limit)
         if services.overflowed and not window:
-            # There is one more try and no limit to go by, so aim at about what the model has accepted before.
+            # Only one retry is left and the window is unknown, so aim for a size that the model has accepted.
             return min(limit, max(self._accepted, fixed + 1000))
         return limit
 
@@ -134,7 +134,7 @@ class CompactionCapability(SandboxCapability):
         """Compact as if the conversation had just filled the window. Return False if it is too short for that."""
         size, fixed = self.context.services.request_tokens()
         limit = await self._limit(size, fixed)
-        room = max(min(size, limit) - fixed, _LEAST_ROOM)
+        room = max(min(size, limit) - fixed, _MIN_ROOM)
         return await self._summarize(room, limit, f"compacted on request, at about {size:,} tokens")
 
     async def _summarize(self, room: int, limit: int, reason: str) -> bool:

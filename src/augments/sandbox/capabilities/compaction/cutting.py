@@ -17,7 +17,7 @@ _RELOAD = "\n\nA skill that was loaded did not fit here. If you still need it, c
 Group = list[Item]
 
 _RECENT, _LAST, _KEPT, _NOTES = 0.3, 0.45, 0.75, 0.15
-"""Shares of the room: for recent turns, for the last one if it is larger, for those and skills, and for the summary."""
+"""Fractions of the token budget for: recent turns, a large last turn, turns and skills together, and the summary."""
 _MAX_NOTES = 4000
 
 
@@ -92,7 +92,7 @@ def cut(items: Sequence[Item], room: int) -> Plan:
 
 
 def _recent_and_skills(whole: list[Group], room: int) -> set[int]:
-    """The last group comes first, then the loaded skills, and then the groups before the last."""
+    """Choose the groups to keep. The last group has priority, then the loaded skills, then other recent groups."""
     newest_first = list(reversed(range(len(whole))))
     last = _fitting(whole, newest_first[:1], room * _LAST, contiguous=True)
     skills = _fitting(whole, _skill_loads(whole), room * _KEPT - (count(whole[-1]) if whole else 0), contiguous=False)
@@ -123,7 +123,7 @@ def _skill_loads(whole: list[Group]) -> list[int]:
 
 
 def _shortened(group: Group, room: int) -> Group:
-    """The group with its results cut down until it fits, if that can make it fit."""
+    """Truncate the group's results until it fits, or until they cannot be shortened further."""
     length = max((len(text_of(item)) for item in group if _is_result(item)), default=0)
     while count(group) > room and length > 100:
         length = length * 2 // 3

@@ -73,7 +73,7 @@ async def summarize(services: RunServices, model: Any, history: Sequence[Item], 
 
 
 async def _already_sent(services: RunServices, history: Sequence[Item], plan: Plan, notes_size: int) -> list[Item]:
-    """The history as the last request had it, and any later item that is to be dropped. Empty if that does not fit."""
+    """Return the history of the last request, plus any later items to be dropped. Empty if that does not fit."""
     whole, dropped = groups(history), set(map(id, plan.dropped))
     last_reply = max((index for index, group in enumerate(whole) if is_from_model(group[0])), default=0)
     end = max(last_reply, *(index + 1 for index, group in enumerate(whole) if id(group[0]) in dropped))

@@ -1,4 +1,4 @@
-"""Let the model look up what a compaction took from its view."""
+"""The tool that searches the conversation, including the parts that a compaction removed."""
 
 import heapq
 from collections.abc import Iterator

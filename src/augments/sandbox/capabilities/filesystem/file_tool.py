@@ -37,7 +37,7 @@ class FileTool(Tool[Any]):
         return posixpath.normpath(posixpath.join(self._session.cwd, path))
 
     def _relative(self, path: str) -> str:
-        """From the working directory."""
+        """Return the path relative to the working directory."""
         return posixpath.relpath(self._absolute(path), self._session.cwd)
 
     def _resource(self, path: str) -> str:

@@ -102,7 +102,7 @@ class SandboxApplyPatchTool(WritingTool):
         return modes
 
     async def _load(self, paths: tuple[str, ...]) -> tuple[dict[str, FileState], dict[str, str]]:
-        """The files among `paths`, and where each really is."""
+        """Return the state and the resolved path of each of `paths` that is a file."""
         states, places = {}, {}
         for path in paths:
             try:

@@ -61,7 +61,7 @@ class SearchFilesTool(FileTool):
         return path if path.startswith("/") else within(path, workdir) or posixpath.relpath(f"/{path}", f"/{workdir}")
 
     async def _walk(self, top: str) -> list[str]:
-        """Level by level, so that an ignored folder is never entered. Links are not followed."""
+        """List the files breadth-first, without entering ignored folders or following links."""
         ignored, found, level = Patterns(CACHES), [], [top]
         for folder in [] if top.startswith("/") else parents(top):
             await self._load_ignore_rules(ignored, folder)
@@ -104,7 +104,7 @@ class SearchFilesTool(FileTool):
 
 
 def _alternatives(glob: str) -> list[str]:
-    """Spell out `*.{js,ts}`, which gitignore patterns do not have."""
+    """Expand braces such as `*.{js,ts}`, which gitignore patterns do not support."""
     pending, plain = [glob], []
     while pending:
         if braces := _BRACES.search(glob := pending.pop()):

@@ -25,7 +25,7 @@ class WritingTool(FileTool):
     takes_masks = True
 
     def _unmasked(self, text: str, *originals: bytes) -> str:
-        """The model saw these files with their secrets masked, and must not write the masks back."""
+        """Restore the secrets in the model's text, since it saw these files with their secrets masked."""
         return self._services.restore(text, "\n".join(decode(data, "replace") for data in originals))
 
     def _diff(self, path: str, old: bytes, new: str) -> str:

@@ -1,4 +1,4 @@
-"""Git from Python. What git refuses is a `ToolError`."""
+"""The Python API of the git capability. A git failure raises `ToolError`."""
 
 import os
 from collections.abc import Sequence
@@ -48,10 +48,10 @@ class GitApi(SandboxCapability):
         return (await self.status()).changes
 
     async def diff(self, paths: Paths = (), *, staged: bool = False, ref: str | None = None) -> str:
-        """What is not staged, or what is. With `ref`, what differs from that commit, or within a range `A..B`."""
+        """Show unstaged changes, or staged ones. With `ref`, compare with that commit, or within a range `A..B`."""
         options = ["--no-ext-diff", "--no-textconv", "--find-renames", *["--cached"] * staged]
         await self._git.refresh()
-        # Given a blob, or what is not in the repository, git diff would show other files than `paths`.
+        # Check the arguments first: given a blob or an outside path, git diff would show files other than `paths`.
         ends = (await self._git.run("rev-parse", *_revision(ref), "--")).split()[:-1] if ref else []
         commits = [f"{end}^{{commit}}" for end in ends] or ["--all"]
         await self._git.run("rev-list", "--max-count=0", *commits, "--", *_as_list(paths))
@@ -106,12 +106,12 @@ class GitApi(SandboxCapability):
         return [records.commit(record) for record in text.split("\0")[skip:-1]]
 
     async def branches(self) -> list[Branch]:
-        """Local ones, then those of remotes."""
+        """List the local branches, and then the remote ones."""
         text = await self._git.run("for-each-ref", f"--format={records.REF_FORMAT}", "refs/heads", "refs/remotes")
         return records.branches(text)
 
     async def create_branch(self, name: str, *, start: str | None = None, switch: bool = False) -> None:
-        """Make a branch at `start`, by default HEAD. One that exists is never moved."""
+        """Create a branch at `start`, by default HEAD. An existing branch is never moved."""
         if problem := branch_problem(name):
             raise ToolError(problem)
         if not (switch or start or "HEAD" in await self._git.heads()):

@@ -18,12 +18,12 @@ from augments.sandbox.workspace.manifest import Manifest
 class GitCapability(GitApi, ApiCapability):
     """Work with the workspace's git repository, and keep its commits with the run.
 
-    Its id starts the names of its tools. What git refuses is a `ToolError`, and a refused bundle a `WorkspaceError`.
+    Its id is the prefix of its tools' names. A git failure raises `ToolError`, and a refused bundle `WorkspaceError`.
     """
 
     type: Literal["git"] = "git"
 
-    _kept: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _saved: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     def _tool_types(self) -> ToolTypes:
         return only_reading(TOOLS) if self.read_only else TOOLS
@@ -38,7 +38,7 @@ class GitCapability(GitApi, ApiCapability):
 
     async def initialize(self) -> None:
         self._repository = None
-        self._kept = {"heads": await self._heads()}
+        self._saved = {"heads": await self._heads()}
 
     async def _heads(self) -> str:
         with suppress(ToolError):  # the model may yet make a repository
@@ -47,14 +47,14 @@ class GitCapability(GitApi, ApiCapability):
 
     async def save_state(self) -> Any:
         # Bundle the commits whenever a branch has moved, whichever tool or command moved it.
-        if (heads := await self._heads()) != self._kept["heads"]:
+        if (heads := await self._heads()) != self._saved["heads"]:
             services = self.context.services
             try:
-                self._kept = {"heads": heads, "bundle": await self._git.bundle(any_branch=True)}
+                self._saved = {"heads": heads, "bundle": await self._git.bundle(any_branch=True)}
             except (ToolError, WorkspaceError) as error:
-                self._kept = {"heads": heads, "problem": services.redact(str(error))}
-                services.emit(Notice(text=f"the commits cannot be kept: {self._kept['problem']}"))
-        return {"git_commits": self._kept}
+                self._saved = {"heads": heads, "problem": services.redact(str(error))}
+                services.emit(Notice(text=f"the commits cannot be kept: {self._saved['problem']}"))
+        return {"git_commits": self._saved}
 
     async def restore_state(self, state: Any) -> None:
-        self._kept = state["git_commits"]
+        self._saved = state["git_commits"]

@@ -98,7 +98,7 @@ class Repository:
 
     @asynccontextmanager
     async def new_commits(self, any_branch: bool = False) -> AsyncIterator[Commits]:
-        """The commits of `bundle`, once the host has checked them."""
+        """Bundle the new commits, and yield them after the host has checked them."""
         if (bundle := await self.bundle(any_branch)) is None:
             raise ToolError("there are no new commits here; commit the changes first")
         async with checked(bundle, self._session.inventory.tree, self._session.inventory.manifest.hidden) as commits:

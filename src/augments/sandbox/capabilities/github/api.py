@@ -60,14 +60,14 @@ class GitHubApi(SandboxCapability):
 
     @field_validator("repo")
     @classmethod
-    def _is_a_name(cls, repo: str) -> str:
+    def _check_repo(cls, repo: str) -> str:
         if not re.fullmatch(r"\w[\w.-]*/(?!\.\.?\Z)[\w.-]+", repo, re.ASCII) or repo.endswith(".git"):
             raise ValueError("this must be OWNER/NAME, such as octo-org/widgets; not a URL")
         return repo
 
     @field_validator("base_url")
     @classmethod
-    def _is_safe_for_a_token(cls, url: str) -> str:
+    def _check_base_url(cls, url: str) -> str:
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0 or re.search(r"[@?#\s]", url):
             raise ValueError("this must be a URL such as https://HOST/api/v3, with no password or query")

@@ -29,7 +29,7 @@ class GitHubCapability(GitHubApi, ApiCapability):
     _shown: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
-    def _waives_its_own_tools(self) -> Self:
+    def _check_without_approval(self) -> Self:
         writing = [tool_name(self, tool.verb) for tool in TOOLS if tool.effect != Effect.READ]
         for name in self.without_approval:
             if name not in writing:

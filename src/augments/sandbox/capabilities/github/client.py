@@ -1,4 +1,4 @@
-"""Requests to one repository of GitHub's REST API, made as its documentation asks."""
+"""An HTTP client for one repository in GitHub's REST API, with retries, redirects and rate limits."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ Unlock = Callable[[str, str], AbstractContextManager[Secret]]
 
 class Client:
     def __init__(self, base_url: str, repo: str, unlock: Unlock, max_wait: float) -> None:
-        self._base, self._home = httpx2.URL(f"{base_url}/"), f"{base_url}/repos/{repo}"
+        self._base, self._repo_url = httpx2.URL(f"{base_url}/"), f"{base_url}/repos/{repo}"
         self._unlock, self._max_wait = unlock, max_wait
         timeout = httpx2.Timeout(30, connect=10)
         self._http = httpx2.AsyncClient(headers=_HEADERS, timeout=timeout, trust_env=not is_loopback(base_url))
@@ -44,11 +44,11 @@ class Client:
     async def request(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         """The reply's JSON, or None for an empty one. `path` starts from the repository."""
         async with self._serial:
-            return (await self._exchange(method, httpx2.URL(self._home + path), body))[1]
+            return (await self._exchange(method, httpx2.URL(self._repo_url + path), body))[1]
 
     async def items(self, path: str, query: dict[str, Any]) -> AsyncGenerator[Any]:
         """Yield each item of a list, following its `Link` headers."""
-        url = httpx2.URL(self._home + path, params=query | {"per_page": 100})
+        url = httpx2.URL(self._repo_url + path, params=query | {"per_page": 100})
         for _ in range(MAX_PAGES):
             async with self._serial:
                 reply, data = await self._exchange("GET", url, None)
@@ -66,21 +66,21 @@ class Client:
             raise ToolError(f"GitHub points to {str(url)[:200]}, outside {self._base}; the token does not go there")
         return url
 
-    async def _redirected(self, reply: httpx2.Response, of_home: bool) -> httpx2.URL:
+    async def _redirected(self, reply: httpx2.Response, is_repo_url: bool) -> httpx2.URL:
         """A repository that was renamed is followed. An issue that was moved to another is not."""
         url = self._same_api(reply.url.join(reply.headers["location"]))
         if reply.request.method != "GET" and reply.status_code not in (307, 308):
             raise ToolError(f"nothing was done: GitHub says that this has moved to {url}")
-        if not of_home:
-            repo = (await self._exchange("GET", httpx2.URL(self._home), None))[1] or {}
-            homes = (f"repositories/{repo.get('id')}/", f"repos/{repo.get('full_name')}/")
-            if not url.path.removeprefix(self._base.path).startswith(homes):
+        if not is_repo_url:
+            repo = (await self._exchange("GET", httpx2.URL(self._repo_url), None))[1] or {}
+            prefixes = (f"repositories/{repo.get('id')}/", f"repos/{repo.get('full_name')}/")
+            if not url.path.removeprefix(self._base.path).startswith(prefixes):
                 raise ToolError(f"this has moved to another repository: {url}")
         return url
 
     async def _exchange(self, method: str, url: httpx2.URL, body: Any) -> tuple[httpx2.Response, Any]:
         """A write is sent again only if GitHub said that it did not do it: at a rate limit, or by a redirect."""
-        what, writing, of_home = f"{method} {url.path}", method != "GET", url == self._home
+        what, writing, is_repo_url = f"{method} {url.path}", method != "GET", url == self._repo_url
         problem, failures = "", 0
         for attempt in range(_ATTEMPTS):
             await self._wait(writing, backoff=0.25 * 2**failures if failures else 0)
@@ -102,7 +102,7 @@ class Client:
                 raise ToolError(f"the reply to {what} is not JSON. {advice}")
             problem = f"GitHub answered {what} with {status}: {_explain(reply, data)}"
             if reply.has_redirect_location:
-                url = await self._redirected(reply, of_home)
+                url = await self._redirected(reply, is_repo_url)
             elif status >= 500 and not writing:
                 failures += 1
             elif not limited:

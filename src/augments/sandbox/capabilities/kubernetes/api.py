@@ -1,4 +1,4 @@
-"""A cluster from Python. Importing this does not import the client."""
+"""The Python API of the Kubernetes capability. Importing this does not import the client."""
 
 import re
 from typing import TYPE_CHECKING, Annotated

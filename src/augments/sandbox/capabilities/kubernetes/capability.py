@@ -15,8 +15,8 @@ from augments.sandbox.workspace.manifest import Manifest
 class KubernetesCapability(KubernetesApi, ApiCapability):
     """Read pods, deployments, services, events and logs in named namespaces of a cluster.
 
-    It runs on the host and needs the `kubernetes` extra. Its id starts the names of its tools. Its methods also work
-    unbound, and raise `ToolError` when they fail.
+    It runs on the host and needs the `kubernetes` extra. Its id is the prefix of its tools' names. Its methods also
+    work unbound, and raise `ToolError` when they fail.
     """
 
     type: Literal["kubernetes"] = "kubernetes"

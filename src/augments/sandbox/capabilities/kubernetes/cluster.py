@@ -25,7 +25,9 @@ _TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 def _part(name: str) -> str:
     """Validate one path segment. Escaping is not enough: the server decodes a path before it routes it."""
     if not _NAME.fullmatch(name):
-        raise ToolError(f"{name[:100]!r} is not the name of a Kubernetes object; give it bare, as a list shows it")
+        raise ToolError(
+            f"{name[:100]!r} is not the name of a Kubernetes object; give only the name, as a list shows it"
+        )
     return name
 
 

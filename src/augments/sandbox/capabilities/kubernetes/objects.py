@@ -1,4 +1,4 @@
-"""What is read from a cluster. Each is made from an object, with the `cells` of its row in the server's table."""
+"""Typed Kubernetes objects. Each is built from the raw object and the `cells` of its row in the server's table."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -45,7 +45,7 @@ class Pod(Resource):
 
 
 class Deployment(Resource):
-    """A deployment. `replicas` is how many it wants, and the other counts are of those that it has."""
+    """A deployment. `replicas` is the desired number of pods, and the other counts are of existing pods."""
 
     replicas: int = _at("spec.replicas")
     ready: int = _at("status.readyReplicas", default=0)

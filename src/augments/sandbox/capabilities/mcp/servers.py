@@ -28,7 +28,7 @@ class McpServer(Spec):
     args: Annotated[tuple[Text, ...], Safe()] = ()
     """More arguments, added after those in `command`."""
     env: Annotated[dict[Text, Text], Safe()] = {}
-    """Variables to add. `${NAME}` here, and in the command, is a variable of where the server runs."""
+    """Variables to add. `${NAME}`, here and in the command, expands from the environment where the server runs."""
     cwd: Annotated[Text | None, Safe()] = None
     """The working directory, relative to the workspace. With `host`, it is relative to the agent file's folder."""
     host: bool = False

@@ -29,7 +29,7 @@ MAX_MESSAGE = 32 << 20
 _FOREVER = 1e8
 _UNKNOWN_SESSION = re.compile(rb"(?i)no valid session id|invalid (or missing )?session id|server not initialized")
 """How servers report an unknown session with a 400, although the protocol asks for a 404."""
-_Program = tuple[AsyncIterator[bytes], Callable[[bytes], Awaitable[None]]]
+_Pipes = tuple[AsyncIterator[bytes], Callable[[bytes], Awaitable[None]]]
 
 # Without a handler, Python prints this logger's complaints about a lost server. `Link` already reports the loss.
 logging.getLogger("mcp.client.streamable_http").addHandler(logging.NullHandler())
@@ -50,7 +50,7 @@ def _command(server: McpServer, variables: Mapping[str, str]) -> tuple[list[str]
 
 
 @asynccontextmanager
-async def _in_sandbox(server: McpServer, context: CapabilityContext, stderr: Capture) -> AsyncIterator[_Program]:
+async def _in_sandbox(server: McpServer, context: CapabilityContext, stderr: Capture) -> AsyncIterator[_Pipes]:
     argv, env = _command(server, context.environment)
     async with context.session.start(argv, cwd=server.cwd, env=env, timeout=_FOREVER, max_output=2) as process:
 
@@ -67,7 +67,7 @@ async def _in_sandbox(server: McpServer, context: CapabilityContext, stderr: Cap
 
 
 @asynccontextmanager
-async def _on_host(server: McpServer, context: CapabilityContext, stderr: Capture) -> AsyncIterator[_Program]:
+async def _on_host(server: McpServer, context: CapabilityContext, stderr: Capture) -> AsyncIterator[_Pipes]:
     argv, env = _command(server, os.environ)
     home = context.services.agent_file.parent if context.services.agent_file else os.curdir
     options: dict[str, Any] = {"cwd": os.path.join(home, server.cwd or ""), "env": get_default_environment() | env}
@@ -129,7 +129,7 @@ async def _messages(output: AsyncIterator[bytes], stderr: Capture) -> AsyncItera
 
 
 @asynccontextmanager
-async def _stdio(program: AbstractAsyncContextManager[_Program], stderr: Capture) -> AsyncIterator[Any]:
+async def _stdio(program: AbstractAsyncContextManager[_Pipes], stderr: Capture) -> AsyncIterator[Any]:
     deliver, inbound = anyio.create_memory_object_stream[SessionMessage](0)
     outbound, to_send = anyio.create_memory_object_stream[SessionMessage](0)
 

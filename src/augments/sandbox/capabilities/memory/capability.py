@@ -39,7 +39,7 @@ class _Scopes:
 
 
 class MemoryCapability(SandboxCapability):
-    """Notes that later runs have, kept in a store on the host."""
+    """Keep notes for later runs, in a store on the host."""
 
     type: Literal["memory"] = "memory"
     store: Annotated[MemoryStore, MEMORY_STORES, Safe()] = SqliteMemoryStore()
@@ -63,7 +63,7 @@ class MemoryCapability(SandboxCapability):
     _digest: str = PrivateAttr(default="")
 
     @model_validator(mode="after")
-    def _in_folders_of_their_own(self) -> Self:
+    def _check_folders(self) -> Self:
         if any(folder == "." or in_git(folder) for folder in (self.memories_dir, self.sessions_dir)):
             raise ValueError("memories_dir and sessions_dir must each be a folder in the workspace, and not in .git")
         return self
@@ -143,7 +143,7 @@ class MemoryCapability(SandboxCapability):
         Raises `StaleSummaryError` if a consolidation or a `forget` happened since that read. Then read again.
         """
         if self.read_only:
-            raise ConfigError(f"the capability {self.id!r} has its memory read-only")
+            raise ConfigError(f"the capability {self.id!r} has read-only memory")
         raw = self._last_read if raw is None else raw
         summary = self.context.services.redact(summary) if self._context else redact_text(summary).value
         async with self.store.open(self._scope()) as memory:
@@ -155,7 +155,7 @@ class MemoryCapability(SandboxCapability):
 
 
 def default_scope(agent: str, workspace: Manifest, agent_file: Path | None) -> str:
-    """The agent and its project: what the workspace was made from, or else the folder of the agent's file."""
+    """Combine the agent's name with its project: the workspace's source, or else the folder of the agent's file."""
     sources = {
         path: without_credentials(entry.url) if isinstance(entry, GitRepo) else os.path.realpath(entry.path)
         for path, entry in workspace.entries.items()

@@ -51,7 +51,7 @@ class _MemoryTool(Tool[Any]):
 
 class RememberTool(_MemoryTool):
     name = "remember"
-    description = "Keep a note for later runs. Make it whole by itself."
+    description = "Keep a note for later runs. It must make sense alone."
     parameters = _Note
 
     async def run(self, arguments: _Note, call: ToolCall) -> str:

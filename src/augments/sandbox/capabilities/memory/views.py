@@ -22,12 +22,12 @@ FORMAT = 1
 
 
 class RawMemories(str):
-    """What a consolidation starts from. As text it is the summary so far, and the notes that came since."""
+    """The input of a consolidation. As text, it is the current summary followed by the newer notes."""
 
     summary: Summary
     """The summary so far."""
     notes: Sequence[Note]
-    """Those that it does not cover, oldest first."""
+    """The notes that the summary does not cover, oldest first."""
 
 
 def raw_memories(summary: Summary, notes: Sequence[Note]) -> RawMemories:

@@ -16,7 +16,7 @@ from augments.sandbox.session.process import Capture, ExecResult, Process
 
 MAX_JOBS = 32
 MAX_KEPT = 4 * 1024 * 1024
-"""Bytes in the file that holds a long output."""
+"""The most bytes of a job's unread output that are kept."""
 _QUIET = 0.4
 """Seconds without output after which a job is assumed to be waiting."""
 
@@ -137,7 +137,7 @@ class Jobs:
         return self._jobs[number]
 
     def news(self) -> Iterator[str]:
-        """A line for each job that has ended without the model knowing."""
+        """Yield a message for each job whose end has not been reported to the model."""
         for job in self._jobs.values():
             if job.task.done() and not job.announced:
                 job.announced = True

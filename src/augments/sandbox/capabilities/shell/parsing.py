@@ -49,7 +49,7 @@ def _language() -> "Language":
 
 
 def programs(line: str, depth: int = 0) -> Iterator[Argv]:
-    """Each command, with quotes removed and its program's folder dropped. What expands stays as written."""
+    """Yield each command's words, without quotes or the program's folder. Variables and globs are not expanded."""
     from tree_sitter import Parser
 
     if depth > _MAX_DEPTH:

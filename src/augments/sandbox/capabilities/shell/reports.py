@@ -27,7 +27,7 @@ class Overflow:
         self._files: deque[str] = deque()
 
     async def shown(self, output: Capture) -> tuple[str, dict[str, Any]]:
-        """What the model reads of the output, and the result's metadata."""
+        """Return the text for the model, and the result's metadata."""
         data, room = bytes(output), max(min(MAX_SHOWN, self._services.max_result - 600), 200)
         if len(data) > room:  # mask before cutting, since half a secret would not be recognised
             text = await to_thread(lambda: self._services.redact(plain(data)))
@@ -105,7 +105,7 @@ def _outcome(result: ExecResult, timeout: float, session: SandboxSession, backgr
 
 
 def _denials(result: ExecResult, session: SandboxSession) -> list[str]:
-    """What the proxy has refused since the last report, or else what the command's own output suggests."""
+    """Describe the proxy's refusals since the last report, or else a denial that the command's output suggests."""
     if refused := {f"{connection.host}:{connection.port}": connection.reason for connection in session.refusals}:
         session.refusals.clear()
         return [f"the sandbox denied {place}: {why}. Only the user can change that" for place, why in refused.items()]

@@ -23,7 +23,7 @@ class Skill:
     text: SkillText
     origin: str
     files: Callable[[Patterns], dict[str, Entry]]
-    """Given what is hidden, the entries of its folder. This blocks."""
+    """Takes the hidden patterns, and returns the entries of the skill's folder. This blocks."""
     lazy: bool = False
 
     @property

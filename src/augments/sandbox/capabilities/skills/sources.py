@@ -24,7 +24,7 @@ class InlineSkill(SkillSource):
 
     type: Literal["inline"] = "inline"
     name: Annotated[str, Safe(), Field(min_length=1)]
-    """What the model loads it by."""
+    """The name that the model passes to `load_skill`."""
     description: Annotated[str, Safe(), Field(min_length=1)]
     """When to use it. The prompt has only this and the name."""
     content: Annotated[str, Safe()] = ""
@@ -76,7 +76,7 @@ SOURCES = Registry(
 
 
 def skills_of(source: SkillSource, warn: Warn) -> Iterable[Skill]:
-    """This blocks."""
+    """Return the skills of a source. This blocks."""
     lazy = isinstance(source, LocalDirLazySkillSource | GitRepoLazySkillSource)
     if isinstance(source, _FromFolder):
         return discover(source.path, str(source.path), lazy, warn)

@@ -1,4 +1,4 @@
-"""The tools that reach skills."""
+"""The tools that load and search skills."""
 
 from collections.abc import Callable
 
