@@ -90,7 +90,7 @@ def test_init_gives_a_file_that_runs_on_any_server(cli, server, project, monkeyp
         ([shell("touch made .envrc"), say()], {}, 3, "review .envrc"),
         ([shell("touch made"), say()], {"budget": {"turns": 1}}, 1, "budget of 1 turn"),
         ([shell("touch made"), say(expect="never")], {}, 1, "error: turn 2 of the script"),
-        ([shell("touch made")], {}, 1, "not read the agent's file again, but it takes --model"),
+        ([shell("touch made")], {}, 1, "not read the agent's file again, but it accepts --model"),
     ],
 )
 def test_apply_is_held_back_unless_the_run_is_clean(cli, project, turns, settings, code, said):

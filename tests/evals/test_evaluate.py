@@ -55,7 +55,7 @@ def test_two_agents_are_compared_in_a_table_in_json_and_in_a_page(cli, files):
     assert re.fullmatch(r"two [\d,]+ \$0.0000 2.0 [\d.]+ s 0.00", means[2])
     assert compared == [
         "two against one: +50.0 points (-39.8 to +89.8).",
-        "Better on 1 task, worse on 0, level on 1; p = 1. That may be chance.",
+        "Better on 1 task, worse on 0, tied on 1; p = 1. That may be chance.",
     ]
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert (done.returncode, "[12/12]" in done.stderr, "\x1b" in done.stderr) == (1, True, False)
