@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from augments.runner.storage.log import RunLog
 
 _YES, _NO, _ALWAYS = ("y", "yes"), ("n", "no", ""), ("a", "always")
-_MAX_NEWER_RUNS = 8
+_NEWER_RUNS_SHOWN = 8
 
 Ask = Callable[[str], Awaitable[str]]
 """Shows a question, and returns the line that answers it."""
@@ -165,7 +165,7 @@ def which_run(name: str | None, *, ask: bool) -> "RunLog":
                 others.append(other)
         except StateError as error:
             warn(f"the newer run {other.run_id} cannot be read: {error}")
-        if len(others) == _MAX_NEWER_RUNS:
+        if len(others) == _NEWER_RUNS_SHOWN:
             break
     if not others:
         return log

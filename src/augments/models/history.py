@@ -6,7 +6,7 @@ from itertools import groupby
 
 from augments.core.events import Item, calls_in, text_of
 
-_MAX_COMPLAINTS = 4
+_REPAIR_ROUNDS = 4
 """How many different errors for one request lead to a repair."""
 _ATTACHMENTS = ("input_image", "input_file")
 _ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning(?![_.]effort)|\brs_\w", re.IGNORECASE)
@@ -84,7 +84,7 @@ class Repairs:
 
     def refused(self, complaint: str) -> None:
         """Queue repairs for a new error. For example, removing an image can invalidate the reasoning's signature."""
-        if complaint not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
+        if complaint not in self._complaints and len(self._complaints) < _REPAIR_ROUNDS:
             self._complaints.add(complaint)
             removed, items = self._tried
             self._waiting[:0] = [(f"{removed} and {more}", fewer) for more, fewer in _repairs(items, complaint)]

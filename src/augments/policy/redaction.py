@@ -170,7 +170,7 @@ class Redactor:
 class StreamRedactor:
     """Masks text that comes in pieces. It holds back what may be the start of a secret, which is mostly one word."""
 
-    _CONTEXT, _MAX_HELD = 1000, 16_000
+    _CONTEXT, _HOLD_BACK = 1000, 16_000
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor, self._text = redactor, ""
@@ -200,7 +200,7 @@ class StreamRedactor:
     def _safe_end(self, text: str) -> int:
         end = len(text)
         if self._redactor._guess:
-            end += detectors.undecided_from(tail := text[-self._MAX_HELD :]) - len(tail)
+            end += detectors.undecided_from(tail := text[-self._HOLD_BACK :]) - len(tail)
         for known in self._redactor._known:
             at = max(len(text) - len(known), -1)
             while (at := text.find(known[0], at + 1, end)) >= 0 and not known.startswith(text[at:]):

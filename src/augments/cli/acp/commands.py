@@ -19,7 +19,7 @@ from augments.core.text import counted
 from augments.sandbox.workspace.changes import Change, Changes, has_work
 from augments.sandbox.workspace.paths import within
 
-_MAX_LISTED = 20
+_PATHS_SHOWN = 20
 
 
 class Command(NamedTuple):
@@ -82,12 +82,14 @@ def _paths(session: Session, argument: str) -> list[str] | None:
 
 
 def _abbreviated(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:_MAX_LISTED]) + f" and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
+    return ", ".join(paths[:_PATHS_SHOWN]) + f" and {len(paths) - _PATHS_SHOWN:,} more" * (len(paths) > _PATHS_SHOWN)
 
 
 def _left_out(changes: Changes) -> list[str]:
     lines = [why if path == "." else f"{path} is left out: {why}" for path, why in changes.skipped.items()]
-    return lines[:_MAX_LISTED] + [f"{len(lines) - _MAX_LISTED:,} more paths are left out."] * (len(lines) > _MAX_LISTED)
+    return lines[:_PATHS_SHOWN] + [f"{len(lines) - _PATHS_SHOWN:,} more paths are left out."] * (
+        len(lines) > _PATHS_SHOWN
+    )
 
 
 async def _show_files(session: Session, title: str, files: Sequence[Change], status: Any) -> schema.ToolCallStart:
@@ -168,7 +170,7 @@ async def _sync(session: Session, _: str) -> list[str]:
         "Your commits are now in": synced.repositories,
     }
     lines = [f"{what}: {_abbreviated(which)}" for what, which in notes.items() if which]
-    lines += [f"{path} stays as the agent has it: {why}" for path, why in [*synced.conflicts.items()][:_MAX_LISTED]]
+    lines += [f"{path} stays as the agent has it: {why}" for path, why in [*synced.conflicts.items()][:_PATHS_SHOWN]]
     return lines or ["Nothing to bring in."]
 
 
