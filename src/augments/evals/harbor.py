@@ -33,7 +33,7 @@ _UNSUPPORTED = (
 
 
 class Unsupported(FileFormatError):
-    """A sound task that needs something which we do not have."""
+    """The task is valid, but needs a feature that we do not support."""
 
 
 class _Phase(BaseModel):
@@ -73,14 +73,14 @@ class _Config(BaseModel):
 
 
 class HarborTask(EvalTask):
-    """It brings its own sandbox, which has the whole project."""
+    """A task with its own container, whose image holds the project."""
 
     container: dict[str, Any]
     """Settings of the Docker sandbox."""
     limits: Limits
     files: Manifest
     hosts: tuple[str, ...] | None
-    """All that it may reach. None if it expects the internet, of which it gets only what the agent allows."""
+    """The hosts that it may reach. None if it expects the internet; it then gets only what the agent allows."""
 
     def _agent(self, agent: SandboxAgent) -> SandboxAgent:
         if agent.sandbox.type not in ("local", "docker"):
@@ -95,13 +95,9 @@ class HarborTask(EvalTask):
         return agent.replace(sandbox={"type": "docker", "limits": limits, **kept, **self.container}, workspace=files)
 
 
-def is_task(folder: Path) -> bool:
-    return (folder / "task.toml").is_file()
-
-
 def task_folders(top: Path) -> Iterator[Path]:
-    """A link to a folder counts as that folder, unless it leads in a circle."""
-    if is_task(top):
+    """Yield the task folders under `top`. Links are followed, unless they form a loop."""
+    if (top / "task.toml").is_file():
         yield top
         return
     above = {folder.resolve() for folder in (top, *top.parents)}
@@ -115,7 +111,7 @@ def read_task(folder: Path, id: str, build: bool) -> HarborTask:
     try:
         given = tomllib.loads(_text(file))
         config = _Config.model_validate(given)
-        if needs := [*_unsupported(given, config, folder, build)]:
+        if needs := [*_unsupported(given, config, folder)]:
             raise Unsupported(f"{folder}: not supported: {'; '.join(needs)}")
         for part in ("tests", "solution", "environment"):
             if not (folder / part).resolve().is_relative_to(folder.resolve()):
@@ -131,7 +127,7 @@ def _text(file: Path) -> str:
     return read_text(file, MAX_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unsupported(given: dict[str, Any], config: _Config, folder: Path, build: bool) -> Iterator[str]:
+def _unsupported(given: dict[str, Any], config: _Config, folder: Path) -> Iterator[str]:
     version, environment = str(given.get("schema_version", given.get("version", "1"))), config.environment
     if tuple(map(int, re.findall(r"\d+", version)[:2])) > _NEWEST_SCHEMA:
         yield f"schema_version {version}"
@@ -199,7 +195,7 @@ def _script(folder: Path, name: str, phase: _Phase) -> dict[str, Any]:
     except OSError as error:
         raise FileFormatError(f"{folder / name}: {error.strerror}") from None
     command, top = f"chmod +x /{name} && /{name}", name.partition("/")[0]
-    if re.match(rb"\xef\xbb\xbf|[^\n]*\r\n", saved):  # as Windows saves it, which no shell can run
+    if re.match(rb"\xef\xbb\xbf|[^\n]*\r\n", saved):  # a shell cannot run a script with a BOM or CRLF
         command = f"sed -i {shlex.quote(f'1s/^{chr(0xFEFF)}//;s/{chr(13)}$//')} /{name} && {command}"
     return {"command": command, "files": {f"/{top}": folder.absolute() / top}, "environment": _variables(phase)}
 

@@ -11,13 +11,13 @@ import agents
 from openai import AsyncOpenAI
 
 from augments.core.errors import AugmentsError, ContextError, ModelError
-from augments.core.events import Event, Item, ModelRetried, Notice, TextDelta, Usage, text_of
+from augments.core.events import Event, Item, ModelRetried, Notice, TextDelta, Usage
 from augments.core.tasks import active_timeout
 from augments.core.tokens import fetch_vocabulary
 from augments.models.endpoint import Endpoint, resolve
 from augments.models.facts import Facts, look_up, served_window
 from augments.models.failures import Failure, NotStreamed, RequestRefused, diagnose
-from augments.models.history import readable
+from augments.models.history import readable, reply_text
 from augments.models.player import Player
 from augments.models.providers import connect
 from augments.models.schemas import portable
@@ -31,7 +31,7 @@ from augments.models.wires.sdk import SdkWire
 _RETRIES_WHEN_NEVER_REACHED = 2
 _MAX_ADAPTATIONS = 8
 _MAX_REPLY = 500_000
-"""Tokens. No model writes more in one reply, so such a stream would never end."""
+"""Tokens. No model writes more in one reply, so a longer stream is assumed to be endless."""
 _CHARACTERS_PER_TOKEN = 4
 _CANNOT_STREAM = re.compile(r"(?=.*\bstream(ing)?\b)(?=.*(support|verified|allowed))", re.IGNORECASE)
 
@@ -43,17 +43,17 @@ def to_settings(settings: ModelSettings) -> agents.ModelSettings:
 
 
 class _TooLong(BaseException):
-    """Ends a stream. Clients would wrap an `Exception`."""
+    """Ends a stream. It is not an `Exception`, because provider clients would wrap that."""
 
 
 class Client:
-    """Making one can block on imports, and raises `ConfigError` for a missing key."""
+    """The constructor can block on imports, and raises `ConfigError` for a missing key."""
 
     def __init__(self, model: Any) -> None:
         self._endpoint: Endpoint | None = None
         self._openai: AsyncOpenAI | None = None
         self._player = Player(model) if isinstance(model, ScriptedModel) else None
-        self._reached, self._streams_unwatched, self._warning = False, True, ""
+        self._reached, self._always_streams, self._warning = False, True, ""
         if self._player:
             self._wire: Wire = SdkWire(self._player)
             recorded = self._player.recording.window if self._player.recording else None
@@ -64,7 +64,7 @@ class Client:
             name = getattr(model, "model", None)
             self._wire = SdkWire(model)
             self.spec = ModelSpec(name=name if name and isinstance(name, str) else type(model).__name__)
-            self._streams_unwatched = type(model).__module__.startswith("agents.")  # a user's class may not stream
+            self._always_streams = type(model).__module__.startswith("agents.")  # a user's class may not stream
         else:
             self.spec = ModelSpec(name=model) if isinstance(model, str) else model
             self._endpoint = resolve(self.spec)
@@ -72,7 +72,7 @@ class Client:
         self.facts = look_up(self.spec, self._endpoint)
 
     async def prepare(self, settings: ModelSettings) -> None:
-        """Find the model's window. Nothing here can fail the run."""
+        """Find the model's context window. A failure here does not stop the run."""
         endpoint, window = self._endpoint, self.spec.context_window
         if endpoint and endpoint.hosted:
             fetch_vocabulary()
@@ -82,7 +82,7 @@ class Client:
                 self._wire, window = ollama, ollama.window
             elif window:
                 self._warning = (
-                    f"Ollama's window could not be set, so it may silently drop what passes its own. "
+                    f"Ollama's window could not be set, so it may silently drop input that does not fit. "
                     f"Start it with OLLAMA_CONTEXT_LENGTH={window}"
                 )
             window = window or 4096  # its default on a small machine
@@ -91,18 +91,18 @@ class Client:
         self.facts = dataclasses.replace(self.facts, window=window or self.facts.window)
 
     async def close(self) -> None:
-        """A `Model` that the user gave stays open: it is theirs."""
+        """Close the connection. A `Model` that the user passed in is not closed."""
         await self._wire.close()
 
     def cost(self, usage: Usage) -> float | None:
         return self.facts.cost(usage) if self.facts.cost else None
 
     async def respond(self, request: Request, emit: Emit, *, live: bool, most_tokens: int | None = None) -> Reply:
-        """Ask, and ask again after a failure that may pass. With `live`, text is emitted as it comes.
+        """Send a request, and retry after a transient failure. With `live`, text is emitted as it arrives.
 
-        A stream that passes `most_tokens` is ended, and counts as a reply that was cut.
+        A stream that exceeds `most_tokens` is ended, and counts as a truncated reply.
         """
-        request, attempt, adaptations = self._fit(request), 1, 0
+        request, attempt, adaptations = self._for_server(request), 1, 0
         while True:
             try:
                 reply = await self._attempt(request, emit if live else None, most_tokens or _MAX_REPLY)
@@ -123,7 +123,7 @@ class Client:
                 self._reached = True
                 return reply
 
-    def _fit(self, request: Request) -> Request:
+    def _for_server(self, request: Request) -> Request:
         if self._player:
             return request
         tools = [
@@ -138,7 +138,7 @@ class Client:
         return dataclasses.replace(request, items=items, tools=tools, cache_key=cache_key)
 
     async def _attempt(self, request: Request, emit: Emit | None, most_tokens: int) -> Reply:
-        streams = self.spec.stream and (emit is not None or self._streams_unwatched)
+        streams = self.spec.stream and (emit is not None or self._always_streams)
         size, idle, has_begun = 0, self.spec.idle_timeout, False
 
         def progress(text: str, added: int) -> None:
@@ -158,7 +158,7 @@ class Client:
                 reply = await self._traced(request, progress if streams else None)
         except _TooLong:
             return Reply(ending="cut", output_tokens=size // _CHARACTERS_PER_TOKEN)
-        if emit and not size and (text := "".join(text_of(i) for i in reply.items if i["type"] == "message")):
+        if emit and not size and (text := reply_text(reply.items)):
             emit(TextDelta(text=text))
         return reply
 
@@ -202,7 +202,7 @@ class Client:
             refusal = RequestRefused(self._explain(summary, unreachable=False, attempts=attempt))
             refusal.complaint = summary
             raise refusal from error
-        if not failure.passing or attempt > retries:
+        if not failure.transient or attempt > retries:
             raise ModelError(self._explain(summary, failure.unreachable, attempt)) from error
         return ModelRetried(attempt=attempt, delay=failure.delay(attempt), error=summary)
 

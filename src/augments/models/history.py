@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
-from augments.core.events import Item, text_of
+from augments.core.events import Item, calls_in, text_of
 
-_COMPLAINTS = 4
-"""How many different refusals of one request are answered with a repair."""
+_REPAIR_ROUNDS = 4
+"""How many different errors for one request lead to a repair."""
 _ATTACHMENTS = ("input_image", "input_file")
 _ABOUT_REASONING = re.compile(r"signature|thinking|encrypted.content|reasoning(?![_.]effort)|\brs_\w", re.IGNORECASE)
 _ABOUT_ATTACHMENTS = re.compile(r"image|vision|multi-?modal|media.type|pdf|file_data|document", re.IGNORECASE)
@@ -23,15 +23,27 @@ def is_from_model(item: Item) -> bool:
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
+def reply_text(items: Sequence[Item]) -> str:
+    return "".join(text_of(item) for item in items if item.get("type") == "message")
+
+
+def chat_calls(items: Sequence[Item]) -> list[Item]:
+    """Return the tool calls among the items, in the Chat Completions format."""
+    return [
+        {"id": call["call_id"], "type": "function", "function": {"name": call["name"], "arguments": call["arguments"]}}
+        for call in calls_in(items)
+    ]
+
+
 def readable(items: Sequence[Item], can_read: Callable[[Item], bool]) -> list[Item]:
-    """Without empty replies, and without reasoning that the server cannot read or that nothing follows."""
+    """Drop empty replies, reasoning that the server cannot read, and reasoning at the end of a reply."""
     kept: list[Item] = []
     for from_model, group in groupby(items, key=is_from_model):
         reply = [item for item in group if item.get("role") != "assistant" or text_of(item).strip()]
         while from_model and reply and reply[-1].get("type") == "reasoning":
             reply.pop()
         if from_model and not all(can_read(item) for item in reply if item.get("type") == "reasoning"):
-            # With its id, an item is refused unless the reasoning that came with it is there too.
+            # The server rejects an item's id if the reasoning that came with it is missing.
             reply = [_without_id(item) for item in reply if item.get("type") != "reasoning"]
         kept += reply
     return kept
@@ -60,7 +72,7 @@ def attachments_apart(items: Sequence[Item]) -> list[Item]:
 
 
 class Repairs:
-    """Histories to try after a server has refused this one, each with what was removed. The least loss comes first."""
+    """Histories to try after a server has rejected this one, each with what was removed. Smallest removal first."""
 
     def __init__(self, items: Sequence[Item], complaint: str) -> None:
         self._waiting, self._complaints = list(_repairs(items, complaint)), {complaint}
@@ -71,8 +83,8 @@ class Repairs:
             yield self._tried
 
     def refused(self, complaint: str) -> None:
-        """One repair can call for another, as when reasoning is signed for the history with the image."""
-        if complaint not in self._complaints and len(self._complaints) < _COMPLAINTS:
+        """Queue repairs for a new error. For example, removing an image can invalidate the reasoning's signature."""
+        if complaint not in self._complaints and len(self._complaints) < _REPAIR_ROUNDS:
             self._complaints.add(complaint)
             removed, items = self._tried
             self._waiting[:0] = [(f"{removed} and {more}", fewer) for more, fewer in _repairs(items, complaint)]

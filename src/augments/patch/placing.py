@@ -8,9 +8,25 @@ from functools import cached_property
 
 from augments.core.errors import PatchError
 from augments.patch.document import comparable
-from augments.patch.limits import Budget
 from augments.patch.mismatch import ambiguous, not_found
 from augments.patch.sections import Hunk
+
+MAX_STEPS = 20_000_000
+
+
+class Budget:
+    """Caps the work that grows faster than the input. A step is about one comparison of two lines."""
+
+    def __init__(self) -> None:
+        self._left = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise PatchError(
+                f"placing the hunks takes more than the limit of {MAX_STEPS:,} line comparisons. "
+                "Give exact line numbers and one section for each file, or send smaller patches."
+            )
 
 
 def _as_displayed(text: str) -> str:
@@ -74,7 +90,7 @@ class Placer:
 
     def place(self, hunk: Hunk) -> tuple[Hunk, int]:
         """Return the hunk, without any blank context at its edges that the file lacks, and its start."""
-        starts = self._candidates(hunk) if hunk.old else self._gaps(hunk)
+        starts = self._candidates(hunk) if hunk.old else self._insertion_points(hunk)
         if not starts and (bare := _without_blank_edges(hunk)).old:
             hunk, starts = bare, self._candidates(bare)
         if not starts:
@@ -103,8 +119,8 @@ class Placer:
             starts = [start for start in starts if self._lines[start : start + len(texts)] == texts] or starts
         return starts
 
-    def _gaps(self, hunk: Hunk) -> list[int]:
-        """Where a hunk that only adds, and has no context, may go."""
+    def _insertion_points(self, hunk: Hunk) -> list[int]:
+        """Return the possible positions of a hunk that has only added lines."""
         start, counts, _ = hunk.header
         if not self._lines or hunk.at_end:
             return [len(self._lines)]

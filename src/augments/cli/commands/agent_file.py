@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import can_ask, interruptible, say, show, warn
+from augments.cli.display.terminal import can_ask, say, show, warn
+from augments.cli.process import interruptible
 from augments.cli.prompts import confirm
 from augments.core.errors import AugmentsError, ConfigError, SandboxUnavailableError
 
@@ -31,7 +32,7 @@ def init_command(
         typer.Option("--landlock/--no-landlock", help="Accept Landlock if no stronger runner works. Default: ask."),
     ] = None,
 ) -> None:
-    """Write an agent file that works in the current folder, with all of its checkout."""
+    """Write an agent file for the current folder. The agent gets the whole checkout."""
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile
     from augments.models.endpoint import what_is_missing
@@ -58,7 +59,7 @@ def init_command(
         "workspace": {"entries": {".": {"type": "local_dir", "path": top}}, "workdir": workdir},
         "capabilities": ["compaction", "shell", "filesystem"],
     }
-    with options.blaming_flags():
+    with options.as_flag_errors():
         agent = SandboxAgent.model_validate(declaration)
     if workdir != ".":
         say(f"The agent gets all of {top}, and works in {workdir}.")
@@ -99,7 +100,7 @@ def _offer_landlock(agreed: bool | None) -> bool:
     if not (agreed or can_ask()):
         say("To accept it, remove the new file and run `augments init --landlock`.")
         return False
-    return agreed or interruptible(lambda: confirm("Use Landlock for this agent?"))
+    return agreed or interruptible(confirm("Use Landlock for this agent?"))
 
 
 def _offer_indexes(folders: list[Path], runner: "RunnerName", agreed: bool | None) -> "Network | None":
@@ -117,14 +118,14 @@ def _offer_indexes(folders: list[Path], runner: "RunnerName", agreed: bool | Non
             warn("no index is allowed: the folder has no file of a known package client, such as package.json")
         return None
     try:
-        return interruptible(lambda: find_indexes(clients, accept, runner))
+        return interruptible(find_indexes(clients, accept, runner))
     except AugmentsError as error:
         warn(f"your package clients could not be asked for their indexes: {error}")
         return None
 
 
 def validate_command(file: options.File, as_json: options.Json = False) -> None:
-    """Check an agent file, and list what it can do and what it asks for."""
+    """Check an agent file, and list what it can do and what needs your trust."""
     from augments.agent.authority import launch_leases
     from augments.agent.definition import SandboxAgent
     from augments.agent.files import AgentFile

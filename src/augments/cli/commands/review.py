@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from augments.cli import options
-from augments.cli.display.terminal import FAILED, interruptible, say, show
+from augments.cli.display.terminal import say, show
+from augments.cli.process import FAILED, interruptible
 
 _STYLES = {"  P0": "bold red", "  P1": "red", "  P2": "yellow"}
 
@@ -16,7 +17,7 @@ _STYLES = {"  P0": "bold red", "  P1": "red", "  P2": "yellow"}
 def review_command(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A project, or a folder or file in one.")] = Path(),
     only: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Run these checks, as in ruff,mypy.")] = None,
-    skip: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Leave these out; also preflight.")] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Skip these, even preflight.")] = None,
     fail_on: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, max=3, help="Exit 1 on a finding of priority N or worse. 0 is the worst."),
@@ -31,7 +32,7 @@ def review_command(
     from augments.review.report import finding_lines, summary_lines
 
     report = interruptible(
-        lambda: review_project(path, only=_names(only), skip=_names(skip), since=since, checks=checks, trust=trust)
+        review_project(path, only=_names(only), skip=_names(skip), since=since, checks=checks, trust=trust)
     )
     if as_json:
         print(json.dumps(report.to_dict()))

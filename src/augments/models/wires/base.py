@@ -9,7 +9,7 @@ import agents
 
 from augments.core.errors import ModelError
 from augments.core.events import Item
-from augments.models.schemas import portable
+from augments.models.schemas import Json, portable
 
 NO_ID = "__fake_id__"
 """openai-agents' id for an item that came from another API. It removes the id before it calls the Responses API."""
@@ -43,7 +43,7 @@ class Request:
         ]
 
     @property
-    def json_schema(self) -> dict[str, Any] | None:
+    def json_schema(self) -> Json | None:
         schema = self.output_schema
         return None if schema is None or schema.is_plain_text() else schema.json_schema()
 
@@ -55,7 +55,7 @@ class Request:
 class Function(NamedTuple):
     name: str
     description: str
-    schema: dict[str, Any]
+    schema: Json
     strict: bool
 
 
@@ -73,7 +73,7 @@ class Reply:
 
 
 class Wire(ABC):
-    """`origin` names the provider and the model. Reasoning is marked with it, and goes back only to them."""
+    """`origin` names the provider and the model. Reasoning is tagged with it, and sent back only to that model."""
 
     origin: str | None = None
     traces_itself = False
@@ -83,7 +83,7 @@ class Wire(ABC):
         """Stream if there is a `progress`."""
 
     def adapt(self, complaint: str) -> bool:
-        """Change what we send by default, if the server's 400 objects to it. Return whether to try again."""
+        """Stop sending a default that the server's 400 error rejects. Return True to try again."""
         return False
 
     def can_read(self, reasoning: Item) -> bool:
@@ -105,7 +105,7 @@ def function_call(call_id: str, name: str, arguments: str) -> Item:
 
 
 def reasoning(origin: str | None, **data: Any) -> Item:
-    """`data` is what the server sent, and wants back unchanged."""
+    """`data` is what the server sent. It must be sent back unchanged."""
     return {"type": "reasoning", "id": NO_ID, "summary": [], "provider_data": {"origin": origin, **data}}
 
 

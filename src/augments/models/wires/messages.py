@@ -12,12 +12,11 @@ import httpx
 
 from augments.core.events import Item, text_of
 from augments.models.endpoint import Endpoint, ambient_headers
-from augments.models.failures import NotStreamed
+from augments.models.failures import ENDED_EARLY, NotStreamed
 from augments.models.history import is_from_model
+from augments.models.schemas import Json
 from augments.models.wires import any_llm
 from augments.models.wires.base import Progress, Reply, Request, Wire, function_call, message, parts_of, reasoning
-
-Json = dict[str, Any]
 
 _OUTPUT_LIMITS = (
     (r"claude-3-(haiku|opus|sonnet)", 4096),
@@ -35,11 +34,11 @@ _ENDINGS: dict[str, Any] = {"max_tokens": "cut", "model_context_window_exceeded"
 class MessagesWire(Wire):
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._client = endpoint, _connect(endpoint)
-        self.origin = f"{endpoint.provider}/{endpoint.model}"
+        self.origin = endpoint.name
         limit = next((tokens for names, tokens in _OUTPUT_LIMITS if re.search(names, endpoint.model)), None)
         self._output_limit, self._adaptive = limit or 128_000, limit is None
         self._room: int | None = None
-        """For the next request alone: what the window has left for the reply."""
+        """Tokens left in the window for the reply. It applies only to the next request."""
         self._quirks: set[str] = set()
 
     def adapt(self, complaint: str) -> bool:
@@ -78,7 +77,7 @@ class MessagesWire(Wire):
                     blocks[-1][key] = blocks[-1].get(key, "") + piece
                 progress(added.get("text", ""), sum(map(len, added.values())))
         if stop_reason is None:
-            raise (ConnectionError if usage else NotStreamed)("the stream ended before the reply did")
+            raise (ConnectionError if usage else NotStreamed)(ENDED_EARLY)
         return self._reply(blocks, stop_reason, usage)
 
     def _body(self, request: Request) -> Json:
@@ -98,7 +97,7 @@ class MessagesWire(Wire):
                 system.append(
                     {"type": "text", "text": f"Your final answer must be JSON that fits: {json.dumps(schema)}"}
                 )
-        if request.cache_key:  # the last request's end too, since the cache is searched only 20 blocks back
+        if request.cache_key:  # also mark the last request's end: the cache looks back only 20 blocks
             for blocks in filter(None, [system, *[m["content"] for m in messages if m["role"] == "user"][-2:]]):
                 blocks[-1]["cache_control"] = {"type": "ephemeral"}
         body: Json = {"model": self._endpoint.model, "max_tokens": max_tokens, "messages": messages, "system": system}
@@ -155,7 +154,7 @@ class MessagesWire(Wire):
 
 
 class _WithPings(httpx.AsyncByteStream):
-    """Anthropic's client hides pings, which are the only sign of life while a model thinks in silence."""
+    """Reports pings as progress. Anthropic's client hides them, and nothing else is sent during hidden thinking."""
 
     def __init__(self, inner: httpx.AsyncByteStream, progress: Progress) -> None:
         self._inner, self._progress = inner, progress
@@ -196,7 +195,7 @@ def _tool_choice(choice: Any, parallel: bool | None) -> Json | None:
 
 
 def _messages(request: Request) -> tuple[list[Json], list[Json]]:
-    """The system blocks, and the messages. Neighbouring items of one side become one message."""
+    """Return the system blocks and the messages. Consecutive items with the same role become one message."""
     system = _blocks({"content": request.instructions})
     messages: list[Json] = []
     for item in request.items:

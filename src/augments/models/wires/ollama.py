@@ -9,12 +9,13 @@ from typing import Self
 import httpx2
 
 from augments.models.endpoint import Endpoint
-from augments.models.failures import UpstreamError
+from augments.models.failures import ENDED_EARLY, UpstreamError
+from augments.models.schemas import Json
 from augments.models.spec import ModelSettings
-from augments.models.wires.chat import ChatWire, Json
+from augments.models.wires.chat import ChatWire
 
 _WINDOW = 16_384
-"""The least that we ask for. Ollama's default of 4,096 tokens leaves an agent no room to work."""
+"""The smallest window that we request. Ollama's default of 4,096 tokens is too small for an agent."""
 _OPTIONS = {name: name for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty", "seed", "stop")}
 _OPTIONS["max_tokens"] = "num_predict"
 
@@ -77,7 +78,7 @@ class OllamaWire(ChatWire):
                 choice = {"delta": delta, "finish_reason": chunk.get("done_reason")}
                 yield {"choices": [choice], "usage": usage if chunk.get("done") else None, "error": chunk.get("error")}
         if not done:
-            raise ConnectionError("the stream ended before the reply did")
+            raise ConnectionError(ENDED_EARLY)
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -1,13 +1,14 @@
-"""Shape a tool's result: pages that fit the size limit, and images that every provider accepts."""
+"""Build a tool's result: pages that fit the size limit, search rankings, and images that every provider accepts."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from augments import memory  # its names load on first use
 from augments.core.errors import ToolError
 from augments.core.services import RunServices
 from augments.core.tasks import to_thread
@@ -39,7 +40,7 @@ def lines_that_fit(lines: Iterable[str], room: int, separator: str = "\n") -> in
 
 
 def pick_page(pages: Sequence[str], number: int) -> str:
-    """The page, and how to get the next if there is one."""
+    """Return one page, with a hint on how to get the next if there is one."""
     if number > len(pages):
         raise ToolError(f"there is no page {number}; the last is {len(pages)}")
     if number == len(pages):
@@ -58,6 +59,15 @@ async def paged(text: str, number: int, services: RunServices) -> str:
         pages.append(text[start:end])
         start = end
     return pick_page([*pages, text[start:]], number)
+
+
+async def best_matches(texts: Mapping[str, str], query: str, limit: int) -> list[str]:
+    """Return the keys of the texts that best match the query, best first."""
+    keys = list(texts)
+    notes = [memory.NewNote(text, metadata={"at": at}) for at, text in enumerate(texts.values())]
+    async with memory.SqliteMemoryStore(":memory:").open() as index:
+        await index.store_many(notes)
+        return [keys[hit.metadata["at"]] for hit in await index.search(query, limit=limit)]
 
 
 def media_type_of(data: bytes) -> str | None:

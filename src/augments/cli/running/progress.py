@@ -3,28 +3,23 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from textwrap import wrap
 from typing import Self
 
-from augments.cli.display.terminal import can_ask, console, freeze_imports, one_line, say, say_reply, warn
+from augments.cli.display.terminal import can_ask, console, first_line, one_line, say, say_reply, warn
+from augments.cli.process import freeze_imports
 from augments.cli.prompts import Ask, TerminalApprover
 from augments.core import events
 from augments.core.events import cost
 from augments.core.text import counted, printable
 from augments.core.tools import Answer, ApprovalRequest, Effect
+from augments.models.history import reply_text
 from augments.runner.context import Options
 from augments.sandbox.session.site import Enforcement
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SHOWN = 10
+_FAILURE_LINES = 10
 """How many of its last lines a failed command shows."""
-
-
-def _brief(text: str, width: int = 120) -> str:
-    first, _, rest = text.strip().partition("\n")
-    return first[:width] + (" ..." if rest or first[width:] else "")
 
 
 def _subject(event: events.ToolStarted) -> str:
@@ -37,15 +32,15 @@ def _subject(event: events.ToolStarted) -> str:
 
 
 def _call(event: events.ToolStarted) -> str:
-    return f"{event.tool} {_brief(_subject(event))}"
+    return f"{event.tool} {first_line(_subject(event))}"
 
 
-def _gist(event: events.ToolFinished, only_read: bool) -> str:
+def _summary(event: events.ToolFinished, only_read: bool) -> str:
     """Summarise a command by its exit status, and a file by its line count."""
     lines = event.output.strip().split("\n")
     if event.metadata:
-        return _brief(lines[-1])
-    return counted(len(lines), "line") if only_read and len(lines) > 1 else _brief(event.output)
+        return first_line(lines[-1])
+    return counted(len(lines), "line") if only_read and len(lines) > 1 else first_line(event.output)
 
 
 def _has_failed(event: events.ToolFinished) -> bool:
@@ -56,12 +51,12 @@ class Progress:
     """At a terminal it keeps a status line under the events. When piped it prints plain lines."""
 
     def __init__(self, ask: Ask | None = None, *, in_chat: bool = False) -> None:
-        """`ask` reads the answer to a question. A chat shows the `status` itself, and more of a failed command."""
+        """`ask` reads the answer to a question. With `in_chat`, the caller shows `status`, and failures show output."""
         self.run_id: str | None = None
         self._usage = events.Usage()
-        self._turn, self._arriving, self._answer, self._waiting = 0, "", "", "starting"
+        self._turn, self._streamed, self._answer, self._waiting = 0, "", "", "starting"
         self._running: str | None = None
-        """The call whose output is arriving."""
+        """The id of the call whose output is being streamed."""
         self._reads: set[str] = set()
         self._approver = TerminalApprover(ask)
         self._status = console().status("starting") if sys.stderr.isatty() and not in_chat else None
@@ -76,27 +71,21 @@ class Progress:
         if self._status:
             self._status.stop()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For while the user types."""
-        self.__exit__()
-        try:
-            yield
-        finally:
-            self.__enter__()
-
     def options(self) -> Options:
         """With nobody at a terminal, a call that needs approval pauses the run."""
         return Options(approve=self._approve if can_ask() else None, listener=self.show)
 
     async def _approve(self, request: ApprovalRequest) -> Answer:
-        with self.paused():
+        self.__exit__()  # hide the status line while the user types
+        try:
             return await self._approver.ask(request)
+        finally:
+            self.__enter__()
 
     def show(self, event: events.Event) -> None:
         match event:
             case events.RunStarted() | events.RunResumed():
-                self.run_id, self._turn, self._arriving, self._answer = event.run_id, 0, "", ""
+                self.run_id, self._turn, self._streamed, self._answer = event.run_id, 0, "", ""
             case events.SandboxOpened():
                 freeze_imports()
                 self._waiting = "working"
@@ -107,12 +96,12 @@ class Progress:
             case events.Waiting():
                 say(event.text)
             case events.TurnStarted():
-                self._turn, self._arriving, self._running = event.turn, "", None
+                self._turn, self._streamed, self._running = event.turn, "", None
             case events.TextDelta():
-                self._arriving = (self._arriving + event.text)[-2000:]
+                self._streamed = (self._streamed + event.text)[-2000:]
             case events.ToolOutput() if event.call_id == self._running:
-                self._arriving = (self._arriving + event.text)[-2000:]
-            case events.MessageAdded(from_user=True) if self._answer:  # the run goes on, so this was not its last
+                self._streamed = (self._streamed + event.text)[-2000:]
+            case events.MessageAdded(from_user=True) if self._answer:  # that answer was not the final one
                 say_reply(self._answer)
                 self._answer = ""
             case events.ModelReplied():
@@ -120,19 +109,19 @@ class Progress:
             case events.ToolStarted():
                 if event.effect == Effect.READ:
                     self._reads.add(event.call_id)
-                self._running, self._arriving = event.call_id, ""
+                self._running, self._streamed = event.call_id, ""
                 say(f"> {_call(event)}", "cyan")
             case events.ToolFinished() if self._in_chat and _has_failed(event):
                 *output, ending = event.output.rstrip().split("\n")
-                for line in output[-_SHOWN:]:
+                for line in output[-_FAILURE_LINES:]:
                     say(f"  {line[:500]}")
                 say(f"  {ending}", "red")
             case events.ToolFinished(metadata={"interrupted": True}):
                 say(f"  {one_line(event.tool)}: interrupted", "yellow")
             case events.ToolFinished() if event.success:
-                say(f"  {_gist(event, event.call_id in self._reads)}", "dim")
+                say(f"  {_summary(event, event.call_id in self._reads)}", "dim")
             case events.ToolFinished():
-                say(f"  {one_line(event.tool)}: {_brief(event.output, 200)}", "red")
+                say(f"  {one_line(event.tool)}: {first_line(event.output, 200)}", "red")
             case events.Connection() if event.reason:
                 verdict = "failed" if event.allowed else "refused"
                 say(f"  {one_line(event.host)}:{event.port} {verdict}: {event.reason}", "yellow")
@@ -141,36 +130,32 @@ class Progress:
                 if event.event["type"] == "tool_started":
                     say(f"  {event.agent}> {_call(events.ToolStarted(**event.event))}", "cyan")
             case events.ModelRetried():
-                self._arriving = ""
-                say(f"{_brief(event.error)}; trying again in {event.delay:g} s", "yellow")
+                self._streamed = ""
+                say(f"{first_line(event.error)}; trying again in {event.delay:g} s", "yellow")
             case events.HistoryReplaced():
                 say(event.reason, "dim")
             case events.Checked():
-                for line in [] if event.passed else event.output.strip().splitlines()[-_SHOWN:]:
+                for line in [] if event.passed else event.output.strip().splitlines()[-_FAILURE_LINES:]:
                     say(f"  {line[:500]}")
                 say(f"check: {event.outcome} ({event.reason})", "green" if event.passed else "red")
             case events.Notice():
                 warn(event.text)
         if self._status:
-            self._set_status("  ".join(self.status(1)))
+            from rich.text import Text
+
+            self._status.update(Text(printable("  ".join(self.status(1))), "dim", no_wrap=True))
 
     def status(self, lines: int = 5) -> list[str]:
-        """A line about the run, and then the last lines of the reply or the output that is arriving."""
+        """Return a line about the run, and then the last lines of the streamed reply or output."""
         width = max(console().width - 1 - 50 * (lines == 1), 10)
-        rows = [row for line in _COLOURS.sub("", self._arriving).splitlines() for row in wrap(printable(line), width)]
+        rows = [row for line in _COLOURS.sub("", self._streamed).splitlines() for row in wrap(printable(line), width)]
         return [f"turn {self._turn}: {cost(self._usage)}" if self._turn else self._waiting, *rows[-lines:]]
 
     def _replied(self, event: events.ModelReplied) -> None:
-        self._usage, self._arriving = event.total, ""
+        self._usage, self._streamed = event.total, ""
         if not sys.stderr.isatty():
             say(f"turn {self._turn}: {cost(self._usage)}")
-        remarks = "".join(events.text_of(item) for item in event.items if item.get("type") == "message")
-        if remarks.strip() and events.calls_in(event.items):
-            say_reply(remarks.strip())
-        self._answer = "" if events.calls_in(event.items) else remarks.strip()
-
-    def _set_status(self, text: str) -> None:
-        from rich.text import Text
-
-        assert self._status
-        self._status.update(Text(printable(text), "dim", no_wrap=True))
+        text, calls = reply_text(event.items).strip(), events.calls_in(event.items)
+        if text and calls:
+            say_reply(text)
+        self._answer = "" if calls else text
