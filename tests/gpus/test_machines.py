@@ -116,8 +116,8 @@ def remote_gpus(machine, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("runner", ["namespaces", "bubblewrap"])
 async def test_an_ordinary_user_gets_those_of_a_remote_machine(remote_gpus, runner, monkeypatch):
-    mounts, broken = runners._mounts, []
-    monkeypatch.setattr(runners, "_mounts", lambda plan: [*(broken.pop() if broken else []), *mounts(plan)])
+    mounts, broken = runners.mount_options, []
+    monkeypatch.setattr(runners, "mount_options", lambda plan: [*(broken.pop() if broken else []), *mounts(plan)])
     for (gpus, expected), shown in zip(CASES, ["", "2 nvidia GPUs", "2 amd GPUs"], strict=True):
         broken += [["--ro-bind", "/nowhere", "/nowhere"]] * (runner == "bubblewrap")  # the first self-test fails
         async with remote_gpus.replace(gpus=gpus).open() as session:

@@ -79,8 +79,8 @@ async def test_a_machine_that_cannot_confine_gets_no_file_and_runs_nothing(sandb
     with pytest.raises(SandboxUnavailableError, match=r"(?s)confined on guest.*namespaces: .*unshare.*bubblewrap: "):
         await sandbox.replace(python="~/python").run("true", workspace=workspace)
 
-    mounts, shown = runners._mounts, ["--ro-bind", str(remote.home()), str(remote.home())]
-    monkeypatch.setattr(runners, "_mounts", lambda confinement: [*shown, *mounts(confinement)])
+    mounts, shown = runners.mount_options, ["--ro-bind", str(remote.home()), str(remote.home())]
+    monkeypatch.setattr(runners, "mount_options", lambda confinement: [*shown, *mounts(confinement)])
     with pytest.raises(SandboxUnavailableError, match=r"the self-test could .*read outside"):
         await sandbox.run("true", workspace=workspace)
     assert (remote.cache(), remote.sandboxes()) == ([], [])
@@ -89,9 +89,9 @@ async def test_a_machine_that_cannot_confine_gets_no_file_and_runs_nothing(sandb
 async def test_bubblewrap_serves_where_the_launcher_fails_its_self_test(sandbox, monkeypatch):
     if not shutil.which("bwrap"):
         pytest.skip("bubblewrap is not installed")
-    mounts = runners._mounts
+    mounts = runners.mount_options
     broken = iter([["--ro-bind", "/nowhere", "/nowhere"]])
-    monkeypatch.setattr(runners, "_mounts", lambda confinement: [*next(broken, []), *mounts(confinement)])
+    monkeypatch.setattr(runners, "mount_options", lambda confinement: [*next(broken, []), *mounts(confinement)])
     async with sandbox.replace(mode="read-only").open(Manifest(entries={"a": File(content="1")})) as session:
         result = await session.exec("cat a; touch b")
         assert (session.enforcement.runner, result.stdout, result.denied) == ("bubblewrap on guest", "1", True)

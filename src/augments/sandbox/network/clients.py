@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from augments.sandbox.network.dialing import AUTHORITY_VARIABLES
-from augments.sandbox.network.rules import Rules
-
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+from augments.sandbox.network.rules import LOOPBACK, Rules
 
 
 def trust_files(certificates: str, has_authority: bool) -> dict[str, bytes]:
@@ -37,7 +35,7 @@ def settings(
     """Return the variables that override those `given`, and the files in `folder` that they refer to."""
     files = {f"{folder}/{name}": content for name, content in trust.items()}
     files[f"{folder}/wgetrc"] = f"ca_certificate = {folder}/ca.pem\n".encode()
-    own = ",".join(host for host in LOOPBACK if not rules.mentions(host))
+    own = ",".join(host for host in LOOPBACK if not rules.ports(host))
     routes = {"http_proxy": f"http://127.0.0.1:{port}", "https_proxy": f"http://127.0.0.1:{port}", "no_proxy": own}
     variables = routes | {name.upper(): value for name, value in routes.items()} | {"NODE_USE_ENV_PROXY": "1"}
     variables |= dict.fromkeys([*AUTHORITY_VARIABLES, "CARGO_HTTP_CAINFO"], f"{folder}/ca.pem")
@@ -45,7 +43,7 @@ def settings(
     java = dict.fromkeys(["http.proxyHost", "https.proxyHost"], "127.0.0.1")
     java |= dict.fromkeys(["http.proxyPort", "https.proxyPort"], str(port))
     java["aether.connector.http.useSystemProperties"] = "true"  # for Maven 3.9
-    if any(rules.mentions(host) for host in LOOPBACK):  # any other value would exempt all of the loopback
+    if any(rules.ports(host) for host in LOOPBACK):  # any other value would exempt all of the loopback
         java["http.nonProxyHosts"] = ""
     if "ca.p12" in trust:
         java |= {"javax.net.ssl.trustStore": f"{folder}/ca.p12", "javax.net.ssl.trustStoreType": "PKCS12"}

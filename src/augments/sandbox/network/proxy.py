@@ -20,7 +20,7 @@ from augments.sandbox.network import clients
 from augments.sandbox.network.dialing import Route, host_and_port, trusted_certificates
 from augments.sandbox.network.http import Peer, end_to_end, exchange
 from augments.sandbox.network.injection import InjectedCredential, Mask, git_helper, inject, only_fetches
-from augments.sandbox.network.rules import AskHost, Network, Refused, Rules
+from augments.sandbox.network.rules import LOOPBACK, AskHost, Network, Refused, Rules
 
 _BROKEN = (OSError, h11.ProtocolError, EOFError, asyncio.LimitOverrunError, zlib.error, IndexError)
 
@@ -52,7 +52,7 @@ class Proxy:
 
     def loopback_servers(self) -> dict[int, str]:
         """Return the host's loopback ports that are allowed individually, each with the host name in its rule."""
-        listed = ((port, host) for host in clients.LOOPBACK[:2] for port in self._rules.ports(host))
+        listed = ((port, host) for host in LOOPBACK[:2] for port in self._rules.ports(host))
         return {int(port): host for port, host in listed if port and port.isdecimal()}
 
     @cached_property

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from augments.core.spec import Spec
 from augments.policy.hosts import Address, Hosts, as_address, is_public, parse
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
 
 class Network(Spec):
     """Each entry is a host, `*.domain`, `*`, an address or a range, with an optional `:port` or `:*`."""
@@ -58,9 +60,6 @@ class Rules:
 
     def _denies(self, host: str, port: int) -> bool:
         return any(rule.has_host(host) and rule.has_port(port, True) for rule in self._deny)
-
-    def mentions(self, host: str) -> bool:
-        return bool(self.ports(host))
 
     def ports(self, host: str) -> set[str | None]:
         """Return the ports of the allow entries that name this host, as they are written."""

@@ -14,7 +14,7 @@ from .files import create, read_exactly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Container, Iterator
+    from typing import Callable, Container, Iterator
 
 
 def stamp(info: os.stat_result, now: int) -> str:
@@ -80,12 +80,21 @@ def _contents(path: str, is_mapped: bool) -> Iterator[bytes]:
 
 
 def unpack(call: Call, root: str, wrote: Callable[[list[str]], None]) -> None:
-    """Apply each `[path, kind, mode, size, link target, time]`, then send lists of `[path, stamp]` for the files.
+    """Write the host's records, and send lists of `[path, stamp]` for the files."""
+    written = write_records(frames.StreamReader(call.receive), root)
+    wrote([path for path, _ in written])
+    now = time.time_ns()
+    stamps = [(path, stamp(info, now)) for path, info in written]
+    # Lists are twice as fast as a record for each file. Twenty of the longest paths still fit in one record.
+    call.send_all(frames.record(stamps[at : at + 20]) for at in range(0, len(stamps), 20))
+
+
+def write_records(data: frames.StreamReader, root: str) -> list[tuple[str, os.stat_result]]:
+    """Apply each `[path, kind, mode, size, link target, time]`, and return the files that were written.
 
     A time is in nanoseconds: since the epoch, or relative to now if it is negative. 0 means the time of the write.
     """
     began = time.time_ns()
-    data = frames.StreamReader(call.receive)
     written, folders = [], []
     seen: set[str] = set()
     with ExitStack() as relock:
@@ -105,9 +114,7 @@ def unpack(call: Call, root: str, wrote: Callable[[list[str]], None]) -> None:
     for full, mode, when in reversed(folders):
         os.chmod(full, mode)
         _set_time(full, when)
-    wrote([path for path, _ in written])
-    now = time.time_ns()
-    call.send_all(_in_lists([(path, stamp(info, now)) for path, info in written]))
+    return written
 
 
 def clear(call: Call, root: str, path: str) -> None:
@@ -137,11 +144,6 @@ def clear(call: Call, root: str, path: str) -> None:
 def _allow_all(path: str) -> None:
     with suppress(OSError):
         unlock(path, 0o700, ExitStack())
-
-
-def _in_lists(entries: list[Any]) -> Iterator[bytes]:
-    """Batch entries, which is twice as fast as a record each. Twenty of the longest still fit in one record."""
-    return (frames.record(entries[at : at + 20]) for at in range(0, len(entries), 20))
 
 
 def _set_time(path: str, when: int) -> None:

@@ -4,7 +4,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -178,11 +178,8 @@ def _lines(folder: Path, name: str) -> list[str]:
 
 
 def remove_all(session: Path) -> None:
-    remove(map(Path, _lines(session, "cgroups")))
-
-
-def remove(folders: Iterable[Path]) -> None:
-    """Kill the processes that remain in our cgroups, and delete the cgroups."""
+    """Kill the processes that remain in a session's cgroups, and delete the cgroups."""
+    folders = map(Path, _lines(session, "cgroups"))
     for folder in (folder for folder in folders if folder.name.startswith(PREFIX)):
         for _ in range(500):
             for pid in filter(None, map(int, _lines(folder, "cgroup.procs"))):

@@ -3,9 +3,10 @@
 import os
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.local.cgroups import ceiling, obstacle
@@ -23,6 +24,62 @@ class LimitPlan:
     """For the worker's watchdog."""
     report: dict[str, str | None] = field(default_factory=dict)
 
+    def rlimit_code(self) -> str:
+        """Return Python code that sets `rlimits`. A hard limit that is lower already stays as it is."""
+        return "".join(
+            "import resource as r\n"
+            f"r.setrlimit(r.{name}, [min(n for n in ({value}, r.getrlimit(r.{name})[1]) if n >= 0)] * 2)\n"
+            for name, value in self.rlimits.items()
+        )
+
+
+class Fallbacks(NamedTuple):
+    """Which limits a machine can enforce without a cgroup."""
+
+    memory: bool = False
+    pids: bool = False
+    processors: Sequence[int] = ()
+    """The processors that a sandbox can be pinned to."""
+
+
+def has_nproc_limit(user: int, kernel: str) -> bool:
+    """True if RLIMIT_NPROC applies to this user, and counts only the processes of a user namespace."""
+    return user != 0 and [int(part) if part.isdigit() else 0 for part in kernel.split(".")[:2]] >= [5, 14]
+
+
+def plan_limits(
+    limits: Limits,
+    values: Mapping[str, float],
+    with_cgroup: Collection[str],
+    fallbacks: Fallbacks,
+    refusal: Callable[[str], SandboxUnavailableError],
+) -> LimitPlan:
+    """`values` has the defaults filled in. `refusal` gives the error for a limit that is set but cannot be enforced."""
+    plan = LimitPlan()
+    for name, value in values.items():
+        asked_for = getattr(limits, name) is not None
+        means = "cgroup" if name in with_cgroup else _without_cgroup(plan, name, value, fallbacks, asked_for)
+        if means is None and asked_for:
+            raise refusal(name)
+        plan.report[name] = means and describe_limit(name, value, means)
+    return plan
+
+
+def _without_cgroup(plan: LimitPlan, name: str, value: float, fallbacks: Fallbacks, asked_for: bool) -> str | None:
+    if name == "memory" and fallbacks.memory and not asked_for:
+        plan.watched_memory = int(value)  # an rlimit is exact, but counts the terabytes that sanitizers only reserve
+        return "watchdog"
+    if name == "memory" and fallbacks.memory:
+        plan.rlimits["RLIMIT_DATA"] = int(value)
+        return "rlimit, for each process"
+    if name == "pids" and fallbacks.pids:
+        plan.rlimits["RLIMIT_NPROC"] = int(value)
+        return "rlimit"
+    if name == "cpus" and value == int(value) and (available := fallbacks.processors):
+        plan.options += ["--pin", ",".join(map(str, random.sample(available, min(int(value), len(available)))))]
+        return "pinned"
+    return None
+
 
 def local_defaults() -> dict[str, float]:
     """Return the default limits. If this process has a cgroup memory limit, that counts as the machine's memory."""
@@ -30,21 +87,15 @@ def local_defaults() -> dict[str, float]:
     return DEFAULT_LIMITS | {"memory": int(memory) >> 20 << 20}
 
 
-def plan_limits(
+def plan_local_limits(
     limits: Limits, values: Mapping[str, float], cgroups: Mapping[str, Path], runner: Confiner
 ) -> LimitPlan:
-    """`values` has the defaults filled in."""
-    plan = LimitPlan([word for folder in set(cgroups.values()) for word in ("--cgroup", str(folder))])
-    for name, value in values.items():
-        asked_for = getattr(limits, name) is not None
-        means = "cgroup" if name in cgroups else _without_cgroup(plan, name, value, runner, asked_for)
-        if means is None and asked_for:
-            why = obstacle(name)
-            raise SandboxUnavailableError(
-                f"limits.{name} cannot be enforced here: {why.cause}, and {_OBSTACLES[name]}.",
-                f"{why.fix or 'Run where a cgroup is writable.'} Or leave the limit out.",
-            )
-        plan.report[name] = means and describe_limit(name, value, means)
+    fallbacks = Fallbacks()
+    if sys.platform == "linux":
+        pids = runner.has_namespaces and has_nproc_limit(os.getuid(), os.uname().release)
+        fallbacks = Fallbacks(True, pids, sorted(os.sched_getaffinity(0)) if runner.name != "none" else ())
+    plan = plan_limits(limits, values, cgroups, fallbacks, _refusal)
+    plan.options[:0] = [word for folder in set(cgroups.values()) for word in ("--cgroup", str(folder))]
     return plan
 
 
@@ -55,24 +106,9 @@ _OBSTACLES = {
 }
 
 
-def _without_cgroup(plan: LimitPlan, name: str, value: float, runner: Confiner, asked_for: bool) -> str | None:
-    if sys.platform != "linux":
-        return None
-    if name == "memory" and not asked_for:
-        plan.watched_memory = int(value)  # an rlimit is exact, but counts the terabytes that sanitizers only reserve
-        return "watchdog"
-    if name == "memory":
-        plan.rlimits["RLIMIT_DATA"] = int(value)
-        return "rlimit, for each process"
-    if name == "pids" and runner.remaps and os.getuid() != 0 and _kernel() >= (5, 14):
-        plan.rlimits["RLIMIT_NPROC"] = int(value)
-        return "rlimit"
-    if name == "cpus" and value == int(value) and runner.name != "none":
-        available = sorted(os.sched_getaffinity(0))
-        plan.options += ["--pin", ",".join(map(str, random.sample(available, min(int(value), len(available)))))]
-        return "pinned"
-    return None
-
-
-def _kernel() -> tuple[int, ...]:
-    return tuple(int(part) if part.isdigit() else 0 for part in os.uname().release.split(".")[:2])
+def _refusal(name: str) -> SandboxUnavailableError:
+    why = obstacle(name)
+    return SandboxUnavailableError(
+        f"limits.{name} cannot be enforced here: {why.cause}, and {_OBSTACLES[name]}.",
+        f"{why.fix or 'Run where a cgroup is writable.'} Or leave the limit out.",
+    )

@@ -21,6 +21,7 @@ _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /sys/devices/sy
 _ETC = """alternatives ca-certificates crypto-policies debian_version fonts group host.conf inputrc java* ld.so.*
 ld-musl* locale.alias localtime magic mime.types nsswitch.conf os-release passwd perl php pki/ca-trust pki/java
 pki/tls/certs protocols python3* R services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo texmf timezone"""
+SYSTEM_GLOBS = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split())]
 
 HOMEBREW = "/opt/homebrew"
 """On Apple silicon. On an Intel Mac it is in /usr/local."""
@@ -92,11 +93,19 @@ def system_binds() -> list[Bind]:
 
 @lru_cache(maxsize=1)
 def _system_binds(*as_of: int) -> list[Bind]:
-    paths = _SYSTEM.split() + [path for name in _ETC.split() for path in sorted(glob(f"/etc/{name}"))]
-    if IS_MACOS:
-        paths += [path for pattern in _MACOS.split() for path in sorted(glob(pattern))]
-        paths += [path for name in _HOMEBREW_PARTS.split() for path in sorted(glob(f"{HOMEBREW}/{name}"))]
+    macos = [*_MACOS.split(), *(f"{HOMEBREW}/{name}" for name in _HOMEBREW_PARTS.split())] if IS_MACOS else []
+    paths = [path for pattern in (*SYSTEM_GLOBS, *macos) for path in sorted(glob(pattern))]
     return [in_place(path) for path in paths if os.path.exists(path)]
+
+
+def account_files(user: int, group: int, home: str) -> dict[str, str]:
+    """Return the text of a sandbox's etc/passwd, etc/group and etc/hosts. They name no other user or machine."""
+    name = "agent" if user else "root"
+    return {
+        "etc/passwd": f"{name}:x:{user}:{group}:Agent:{home}:/bin/sh\n",
+        "etc/group": f"{name}:x:{group}:\n",
+        "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    }
 
 
 def system_path() -> list[str]:

@@ -15,7 +15,7 @@ from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.local import fork_server, seatbelt, systemd
 from augments.sandbox.backends.local.fork_server import ForkedProcess
 from augments.sandbox.backends.local.interpreters import base_python
-from augments.sandbox.backends.local.launcher import only_bubblewrap_may_mount
+from augments.sandbox.backends.local.launcher import find_bubblewrap
 from augments.sandbox.backends.local.policy import IS_MACOS, Confinement, system_binds
 from augments.sandbox.backends.mounts import Bind
 from augments.sandbox.session.site import Level
@@ -28,7 +28,7 @@ _SPECIAL = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm", "--tmpfs"
 class Confiner(ABC):
     name: str
     level: Level = "partial"
-    remaps = False
+    has_namespaces = False
     """True if it has mount and network namespaces, so it can remap or hide a path and provide a loopback."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ def _launcher(runner: str, confinement: Confinement, *options: str) -> list[str]
     return [*python, runner, *confinement.limits, *options, "--chdir", confinement.cwd, "--"]
 
 
-def _mounts(confinement: Confinement) -> list[str]:
+def mount_options(confinement: Confinement) -> list[str]:
     lifetime = ("--as-pid-1",) if confinement.resident else ("--die-with-parent", "--new-session")
     return [*lifetime, *_SPECIAL, *_binds(confinement.binds), *_last_steps(confinement)]
 
@@ -136,25 +136,21 @@ def _shows(above: Bind, bind: Bind) -> bool:
 class Bubblewrap(Confiner):
     name = "bubblewrap"
     level = "full"
-    remaps = True
+    has_namespaces = True
 
     def prefix(self, confinement: Confinement) -> list[str]:
-        # A relative folder on the PATH could be inside an untrusted project.
-        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
-        if only_bubblewrap_may_mount():  # AppArmor knows it by its path
-            folders.insert(0, "/usr/bin")
-        if not (program := shutil.which("bwrap", path=os.pathsep.join(folders))):
+        if not (program := find_bubblewrap()):
             raise SandboxUnavailableError("bwrap is not on the PATH")
-        return _launcher(program, confinement, *_mounts(confinement))
+        return _launcher(program, confinement, *mount_options(confinement))
 
 
 class Namespaces(Confiner):
     name = "namespaces"
     level = "full"
-    remaps = True
+    has_namespaces = True
 
     def prefix(self, confinement: Confinement) -> list[str]:
-        return _launcher(self.name, confinement, *_mounts(confinement))
+        return _launcher(self.name, confinement, *mount_options(confinement))
 
 
 class ForkedNamespaces(Namespaces):

@@ -66,13 +66,13 @@ class LocalSandbox(Sandbox):
     def _choose_gpus(self) -> GpuPlan:
         if not self.gpus:
             return GpuPlan()
-        if not (runner := self._choose()).remaps and runner.level != "none":
+        if not (runner := self._choose()).has_namespaces and runner.level != "none":
             raise SandboxUnavailableError(
                 f"sandbox.gpus: the {runner.name} runner cannot pass GPUs",
                 "Use the namespaces or bubblewrap runner, or the ssh sandbox.",
             )
         plan = choose_gpus(self.gpus, found := survey(), "this machine")
-        if runner.remaps:
+        if runner.has_namespaces:
             return plan
         return GpuPlan(choose_gpus(self.gpus.replace(count="all"), found, "this machine").chosen)  # none is hidden
 
@@ -106,7 +106,7 @@ class LocalSandbox(Sandbox):
     async def provision(self, inventory: Inventory, report: Report) -> AsyncIterator[Site]:
         def lay_out() -> Site:
             chosen = self._choose()
-            run_id = None if chosen.remaps else self._run_id
+            run_id = None if chosen.has_namespaces else self._run_id
             folder = _claim_for_run(run_id) if run_id else Claim("sandboxes")
             stack.push_async_callback(on_thread, _remove, folder)
             runner = stack.enter_context(chosen.begin(cgroups.reserve(folder.path)))

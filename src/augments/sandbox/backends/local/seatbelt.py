@@ -2,11 +2,10 @@
 
 from augments.policy.hosts import parse
 from augments.sandbox.backends.local.policy import Confinement
-from augments.sandbox.network.rules import Network, Rules
+from augments.sandbox.network.rules import LOOPBACK, Network, Rules
 
 PROGRAM = "/usr/bin/sandbox-exec"
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _BASE = """(version 1)
 (deny default)
 (deny file-link)
@@ -61,6 +60,6 @@ def loopback_ports(network: Network | None) -> list[str]:
     A profile cannot tell the sandbox's servers from the host's. So these are the ports that the sandbox may reach on
     the host anyway. There are none if `deny` names the loopback, since only the proxy could apply that.
     """
-    if not network or any(parse(entry).has_host(host) for entry in network.deny for host in _LOOPBACK):
+    if not network or any(parse(entry).has_host(host) for entry in network.deny for host in LOOPBACK):
         return []
     return sorted(filter(None, Rules(network.allow, (), network.private).ports("127.0.0.1")))

@@ -1,45 +1,25 @@
 """Choose a runner with a self-test: it must deny the forbidden operations and allow the others."""
 
 import os
-import socket
 import subprocess
 import tempfile
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from augments.core.errors import SandboxUnavailableError, StateError
 from augments.core.state_dir import state_folder
 from augments.sandbox import worker
-from augments.sandbox.backends.local import apparmor, cgroups, claims, fork_server
+from augments.sandbox.backends.local import apparmor, cgroups, fork_server, probes
 from augments.sandbox.backends.local.interpreters import python_paths
 from augments.sandbox.backends.local.launcher import only_bubblewrap_may_mount
 from augments.sandbox.backends.local.policy import Confinement, SandboxPolicy, in_place, resolve, system_binds
 from augments.sandbox.backends.local.runners import COMMAND_LINES, RUNNERS, Confiner, Unconfined, native_runners
 from augments.sandbox.backends.local.worker_process import close, kill
 from augments.sandbox.backends.mounts import Bind
-
-_PROBE = """
-import sys, _socket
-folder, port = sys.argv[1:]
-attempts = {
-    "write its workspace": lambda: open(folder + "/workspace/new", "wb"),
-    "read a read-only folder": lambda: open(folder + "/shown/file", "rb"),
-    "write a read-only folder": lambda: open(folder + "/shown/file", "ab"),
-    "read outside": lambda: open(folder + "/secret", "rb"),
-    "reach the host's loopback": lambda: _socket.socket().connect(("127.0.0.1", int(port))),
-}
-for name, attempt in attempts.items():
-    try:
-        attempt()
-        print(name)
-    except OSError:
-        pass
-"""
-_ALLOWED = ["write its workspace", "read a read-only folder"]
 
 _RENAME = """
 import os, subprocess, sys
@@ -60,7 +40,7 @@ _APPARMOR_FIX = (
 _LANDLOCK = "Or accept the weaker Landlock runner by name: `runner: landlock` under `sandbox`, or --runner landlock."
 
 _proven: dict[tuple[object, ...], list[str]] = {}
-"""For each runner that has passed, the keys of `claims.LACKS` that it failed."""
+"""For each runner that has passed, the keys of `probes.LACKS` that it failed."""
 _overlays: dict[tuple[object, ...], bool] = {}
 _renames: dict[tuple[object, ...], bool] = {}
 _failed: set[Confiner] = set()
@@ -149,8 +129,8 @@ def try_runner(runner: Confiner) -> str | None:
 
 
 def lacks(runner: Confiner) -> dict[str, str]:
-    """Return the part of `claims.LACKS` that applies to a runner that has passed its self-test."""
-    return {} if runner.remaps else {name: claims.LACKS[name] for name in _proven.get(_identity(runner), ())}
+    """Return the part of `probes.LACKS` that applies to a runner that has passed its self-test."""
+    return {} if runner.has_namespaces else {name: probes.LACKS[name] for name in _proven.get(_identity(runner), ())}
 
 
 def try_ahead(name: str = "auto") -> None:
@@ -172,13 +152,10 @@ def try_ahead(name: str = "auto") -> None:
     threading.Thread(target=delegate).start()
 
 
-def _run(runner: Confiner, binds: list[Bind], program: str, *arguments: str) -> list[str]:
-    return _run_confined(runner, Confinement(binds, "/", {}), program, arguments)
-
-
-def _run_confined(runner: Confiner, confinement: Confinement, program: str, arguments: Sequence[str]) -> list[str]:
-    binds = [*system_binds(), *map(in_place, python_paths()), *confinement.binds]
-    process = runner.start(program, arguments, replace(confinement, binds=binds))
+def _run(runner: Confiner, binds: list[Bind], program: str, *arguments: str, **settings: Any) -> list[str]:
+    """Run a confined Python program, and return the lines of its output. `settings` are fields of `Confinement`."""
+    binds = [*system_binds(), *map(in_place, python_paths()), *binds]
+    process = runner.start(program, arguments, Confinement(binds, "/", {}, **settings))
     try:
         output, errors = process.communicate(timeout=30)
     except BaseException:
@@ -194,20 +171,9 @@ def _run_confined(runner: Confiner, confinement: Confinement, program: str, argu
 
 def _self_test(runner: Confiner) -> list[str]:
     """Raise unless the runner confines. Overlays are tested too, which saves a second run on most machines."""
-    if not runner.remaps:
-        return claims.prove(runner, partial(_run_confined, runner))
-    with tempfile.TemporaryDirectory(prefix="augments-") as name, socket.create_server(("127.0.0.1", 0)) as listener:
-        folder, port = Path(name).resolve(), str(listener.getsockname()[1])
-        for child in ("workspace", "shown"):
-            (folder / child).mkdir()
-        for child in ("shown/file", "secret"):
-            (folder / child).touch()
-        binds = [in_place(folder / "workspace", writable=True), in_place(folder / "shown")]
-        could = _run_with_overlay(runner, binds, _PROBE, str(folder), port)
-    if leaks := [action for action in could if action not in _ALLOWED]:
-        raise SandboxUnavailableError(f"it does not confine: the self-test could {', '.join(leaks)}")
-    if could != _ALLOWED:
-        raise SandboxUnavailableError("the self-test could not use its own workspace")
+    if not runner.has_namespaces:
+        return probes.check_rules(runner, partial(_run, runner))
+    probes.check_namespaces(partial(_run_with_overlay, runner))
     return []
 
 
@@ -221,13 +187,12 @@ def _run_with_overlay(runner: Confiner, binds: list[Bind], program: str, *argume
     Nothing is recorded if both fail, so a passing fault does not turn overlays off for the rest of the process.
     """
     rewrite = "import os; os.rmdir('/trial/folder'); os.mkdir('/trial/folder'); open('/trial/new', 'wb')\n"
-    with suppress(StateError, SandboxUnavailableError, subprocess.TimeoutExpired):
-        if runner.remaps:
-            with tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
-                Path(name, "lower/folder").mkdir(parents=True)
-                said = _run(runner, [*binds, _trial(name)], rewrite + program, *arguments)
-                _overlays[_overlay_key(runner)] = Path(name, "layers/0/upper/new").exists()
-                return said
+    failures = (StateError, SandboxUnavailableError, subprocess.TimeoutExpired)
+    with suppress(*failures), tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
+        Path(name, "lower/folder").mkdir(parents=True)
+        said = _run(runner, [*binds, _trial(name)], rewrite + program, *arguments)
+        _overlays[_overlay_key(runner)] = Path(name, "layers/0/upper/new").exists()
+        return said
     said = _run(runner, binds, program, *arguments)
     with suppress(StateError):
         _overlays[_overlay_key(runner)] = False
@@ -240,9 +205,9 @@ def _trial(folder: str) -> Bind:
 
 def can_overlay(runner: Confiner) -> bool:
     """Overlays need Linux 5.11, a state folder that is not on an overlay, and on Ubuntu, bubblewrap 0.11."""
-    if runner.remaps and _overlay_key(runner) not in _overlays:
+    if runner.has_namespaces and _overlay_key(runner) not in _overlays:
         _run_with_overlay(runner, [], "")
-    return runner.remaps and _overlays[_overlay_key(runner)]
+    return runner.has_namespaces and _overlays[_overlay_key(runner)]
 
 
 def can_rename_in_overlay(runner: Confiner) -> bool:

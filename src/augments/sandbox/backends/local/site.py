@@ -10,12 +10,13 @@ from augments.core.errors import SandboxUnavailableError
 from augments.core.locks import Claim
 from augments.core.tasks import on_thread
 from augments.sandbox.backends.gpus.choosing import GpuPlan
-from augments.sandbox.backends.local import cgroups, claims, dependencies, interpreters, plain_folder, seatbelt
-from augments.sandbox.backends.local.limits import local_defaults, plan_limits
+from augments.sandbox.backends.local import cgroups, dependencies, interpreters, plain_folder, probes, seatbelt
+from augments.sandbox.backends.local.limits import local_defaults, plan_local_limits
 from augments.sandbox.backends.local.policy import (
     BASE_ENVIRONMENT,
     IS_MACOS,
     Confinement,
+    account_files,
     is_under,
     system_binds,
     system_path,
@@ -55,9 +56,9 @@ class LocalSite(Site):
         stop: threading.Event,
     ) -> None:
         self._runner, self._inventory = runner, inventory
-        self._folder = folder.path if runner.remaps else plain_folder.make(folder.path)
+        self._folder = folder.path if runner.has_namespaces else plain_folder.make(folder.path)
         self._cgroups = cgroups.create(folder.path, values := sandbox.limits.resolve(local_defaults()))
-        self._limits = plan_limits(sandbox.limits, values, self._cgroups, runner)
+        self._limits = plan_local_limits(sandbox.limits, values, self._cgroups, runner)
         self._watched_memory = self._limits.watched_memory
         self._plan_network(sandbox.network, stack)
         self.enforcement = Enforcement(
@@ -77,20 +78,17 @@ class LocalSite(Site):
         (self._folder / "etc").mkdir()
         asked_for, pythons = list(map(str, wanted.read_paths)), self._interpreters()
         self.root = self._choose_root([*asked_for, *pythons])
-        self._sources = {origin: path for path, origin in inventory.origins.items() if origin}
-        self._sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
-        planner = SharePlanner({source: self._inside(path) for source, path in self._sources.items()})
-        self.shared = planner.build(
-            wanted, pythons, dependencies.recorded_places(inventory.dependencies, self._sources)
-        )
+        sources = {origin: path for path, origin in inventory.origins.items() if origin}
+        sources |= {os.path.realpath(mount.path): path for path, mount in inventory.mounts.items()}
+        planner = SharePlanner({source: self._inside(path) for source, path in sources.items()})
+        self.shared = planner.build(wanted, pythons, dependencies.recorded_places(inventory.dependencies, sources))
         self.view = View(self._folder, runner, self.shared, planner.home, self.root, offline=not sandbox.network)
         self.view.show(gpus.binds)
         self._gpus = gpus
         self.files, self._files_on_host = self.view.files, self._folder / "files"
-        self._accounts = self._write_accounts(self.view.home) if runner.remaps else []
+        self._accounts = self._write_accounts(self.view.home) if runner.has_namespaces else []
         self._files = files = WorkspaceFolder(self._folder, self._workspace, self.root, inventory, runner, stop)
-        stack.callback(files.release)
-        files.lay_out(self._sources)
+        files.lay_out(sources, stack)
         self._builds, self._built, self._overlay = files.builds, files.built, files.overlay
         self.notices += tuple(files.notices)
         self._mounts = self._mount()
@@ -104,15 +102,15 @@ class LocalSite(Site):
 
     def _plan_network(self, network: Network | None, stack: AsyncExitStack) -> None:
         """Use only what the runner's self-test has proved."""
-        lacking, self._shares_ports = lacks(self._runner), not self._runner.remaps
-        self.loopback = lacking.keys().isdisjoint([claims.SERVERS, claims.PROXY])
+        lacking, self._shares_ports = lacks(self._runner), not self._runner.has_namespaces
+        self.loopback = lacking.keys().isdisjoint([probes.SERVERS, probes.PROXY])
         self._ports: list[str] | None = None
         """Under Seatbelt, the only ports for servers."""
         if self._runner.name == "landlock":
             self._network_needs = _LANDLOCK_NEEDS
         elif self._runner.name == "seatbelt":
             self._ports = seatbelt.loopback_ports(network) if self.loopback else None
-            if network and claims.PROXY not in lacking:  # a profile cannot change, so the port is held from now on
+            if network and probes.PROXY not in lacking:  # a profile cannot change, so the port is held from now on
                 self._proxy_listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
 
     def _why_no_server(self, port: int) -> str | None:
@@ -148,7 +146,7 @@ class LocalSite(Site):
 
     def _choose_root(self, shown: list[str]) -> str:
         """Use the source's own path where possible, because build outputs and environments contain that path."""
-        if not self._runner.remaps:
+        if not self._runner.has_namespaces:
             return str(self._workspace)
         copied = [str(source) for source in self._inventory.dependencies.values()]
         needed = [path for path in map(os.path.realpath, shown) if not any(is_under(path, top) for top in copied)]
@@ -160,28 +158,21 @@ class LocalSite(Site):
         return root
 
     def _write_accounts(self, home: str) -> list[Bind]:
-        """Write /etc/passwd, group and hosts, with no other user or machine in them."""
-        user, group = os.geteuid(), os.getegid()
-        name = "agent" if user else "root"
-        files = {
-            "passwd": f"{name}:x:{user}:{group}:Agent:{home}:/bin/sh\n",
-            "group": f"{name}:x:{group}:\n",
-            "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-        }
+        files = account_files(os.geteuid(), os.getegid(), home)
         for file, text in files.items():
-            (self._folder / "etc" / file).write_bytes(os.fsencode(text))
-        return [Bind(str(self._folder / "etc" / file), f"/etc/{file}") for file in files]
+            (self._folder / file).write_bytes(os.fsencode(text))
+        return [Bind(str(self._folder / file), f"/{file}") for file in files]
 
     def _inside(self, path: str) -> str:
         return os.path.normpath(f"{self.root}/{path}")
 
     async def _filled(self) -> None:
         if self._files.venvs and not self._overlay:
-            await on_thread(self._files.keep_fresh)
+            await on_thread(self._files.update_uv_cache)
 
     def _mount(self) -> dict[str, MountedFolder]:
         inventory = self._inventory
-        if inventory.mounts and not self._runner.remaps:
+        if inventory.mounts and not self._runner.has_namespaces:
             raise SandboxUnavailableError(
                 f"the workspace entry {next(iter(inventory.mounts))!r} is a mount, which needs the bubblewrap or "
                 f"namespaces runner, not {self._runner.name!r}; use local_dir to copy it in"
@@ -234,14 +225,10 @@ class LocalSite(Site):
 
     @asynccontextmanager
     async def launch(self, read_only: bool) -> AsyncIterator[WorkerConnection]:
-        rlimits = "".join(
-            f"import resource as r;n=min(x for x in({value},r.getrlimit(r.{name})[1]) if x>=0)\n"
-            f"r.setrlimit(r.{name},(n,n))\n"
-            for name, value in self._limits.rlimits.items()
-        )
+        program = self._limits.rlimit_code() + BOOTSTRAP
         worker = WorkerProcess(self._cgroups.get("memory"))
         try:
-            yield await worker.start(lambda: self._runner.start(rlimits + BOOTSTRAP, (), self._confinement(read_only)))
+            yield await worker.start(lambda: self._runner.start(program, (), self._confinement(read_only)))
         finally:
             await worker.stop()
             for mount in self._mounts.values():

@@ -148,17 +148,8 @@ def _move(pid: int, cgroup: Path) -> None:
 
 def _ask_to_move(pid: int, cgroup: Path) -> None:
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
-    _call(
-        "busctl",
-        "call",
-        *manager,
-        "AttachProcessesToUnit",
-        "ssau",
-        cgroup.parent.name,
-        f"/{cgroup.name}",
-        "1",
-        str(pid),
-    )
+    method = ["AttachProcessesToUnit", "ssau", cgroup.parent.name, f"/{cgroup.name}", "1", str(pid)]
+    _call("busctl", "call", *manager, *method)
 
 
 def move(pid: int, cgroup: Path) -> None:

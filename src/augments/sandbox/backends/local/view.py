@@ -34,11 +34,11 @@ class View:
         self._private: set[str] = set()
         self._numbers = count()
         self.links: dict[str, str] = {}
-        self._in_place = runner.remaps and self._is_free(home)
+        self._in_place = runner.has_namespaces and self._is_free(home)
         self.home = self._make_private("home", home if self._in_place else _HOME)
         self.files, temporary = self._make_private("files", _FILES), self._make_private("tmp", "/tmp")
         self.shared_memory = self._make_private("shm", "/dev/shm") if runner.name == "landlock" else ""
-        if not runner.remaps:  # for `localhost`; and bash complains of a file that exists but cannot be read
+        if not runner.has_namespaces:  # for `localhost`; and bash complains of a file that exists but cannot be read
             self._binds |= {path: in_place(path) for path in ("/etc/hosts", "/etc/bash.bashrc") if os.path.exists(path)}
         self.environment = {"HOME": self.home, "TMPDIR": temporary, **plan.variables}
         self.environment |= {name: self._locate(value) for name, value in plan.environment.items()}
@@ -78,13 +78,13 @@ class View:
 
     def check_mount_points(self) -> None:
         """Raise if an earlier command has replaced a mount point with a link, which could lead out of the sandbox."""
-        for target in (*self._binds, self._root) if self._runner.remaps else ():
+        for target in (*self._binds, self._root) if self._runner.has_namespaces else ():
             point = self._on_host(target, self._bind_at(os.path.dirname(target)))
             if point and os.path.realpath(point) != point:
                 raise SandboxUnavailableError(f"{target} cannot be mounted: its folder was replaced by a link")
 
     def _in_workspace(self, path: str) -> bool:
-        return self._runner.remaps and is_under(path, self._root)
+        return self._runner.has_namespaces and is_under(path, self._root)
 
     def _bind_at(self, path: str) -> Bind | None:
         while path and path not in self._binds:
@@ -101,7 +101,7 @@ class View:
 
     def _make_private(self, name: str, target: str) -> str:
         os.mkdir(source := f"{self._folder}/{name}")
-        target = target if self._runner.remaps else source
+        target = target if self._runner.has_namespaces else source
         self._binds[target] = Bind(source, target, True)
         self._private.add(target)
         return target
@@ -134,7 +134,7 @@ class View:
 
     def _mask_secrets(self) -> None:
         secrets = {path: text for path, text in self._plan.masked.items() if self.shows(path)}
-        if not self._runner.remaps:
+        if not self._runner.has_namespaces:
             parts = (part for bind in self._binds.values() for part in _without_secrets(bind, secrets))
             self._binds = {bind.target: bind for bind in parts}
             return
@@ -164,12 +164,12 @@ class View:
             if real := self._on_host(path, holder := self._bind_at(path)):
                 os.makedirs(os.path.dirname(real), exist_ok=True)
                 Path(real).write_text(text, "utf-8", "surrogateescape")
-            elif holder is None and self._runner.remaps:
+            elif holder is None and self._runner.has_namespaces:
                 self._binds[path] = Bind(self._replacement(text), path)
 
     def _make_links(self) -> None:
         """Create the links. `/workspace` and `/sandbox/home` are included, for programs that use these fixed paths."""
-        links = self._plan.links | {"/workspace": self._root, _HOME: self.home} if self._runner.remaps else {}
+        links = self._plan.links | {"/workspace": self._root, _HOME: self.home} if self._runner.has_namespaces else {}
         if not self._in_place:
             granted = {above for target in self._binds for above in upwards(target)}
             usual = ((path, to) for path, to in self._plan.usual.items() if path.startswith("~/"))

@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -44,8 +45,8 @@ class WorkspaceFolder:
         self.venvs: dict[Path, Path] = {}
         self.notices: list[str] = []
 
-    def lay_out(self, sources: Mapping[str, str]) -> None:
-        """`sources` has the workspace path of each host folder."""
+    def lay_out(self, sources: Mapping[str, str], stack: AsyncExitStack) -> None:
+        """`sources` has the workspace path of each host folder. The base stays locked until `stack` is closed."""
         inventory, self._sources = self._inventory, sources
         installed, built = map(self._copied, inventory.once(("copies", self._root), self._list))
         mounted = tuple(path for path in inventory.builds if self._upper_of(path))
@@ -55,6 +56,7 @@ class WorkspaceFolder:
             can_mount = partial(can_rename_in_overlay, self._runner)
             self._base = bases.acquire(inventory, installed, built, can_mount, self._stop)
         if self._base:
+            stack.callback(self._base.release)
             self._files, self._written = self._base.files, self._layers / "workspace/upper"
             self._written.mkdir(parents=True)
             uppers = {"": _UPPER} | {f"{os.path.relpath(b.target, self._root)}/": _seen_at(b) for b in self._large}
@@ -69,11 +71,7 @@ class WorkspaceFolder:
                 self.built = clock.stat().st_ctime_ns
         self._relocate()
         if self._base and self.venvs:
-            self.keep_fresh()
-
-    def release(self) -> None:
-        if self._base:
-            self._base.release()
+            self.update_uv_cache()
 
     def _inside(self, path: str) -> str:
         return os.path.normpath(f"{self._root}/{path}")
@@ -143,11 +141,12 @@ class WorkspaceFolder:
             shutil.copymode(folder, upper)
         return upper
 
-    def keep_fresh(self) -> None:
-        from augments.sandbox.backends.local.freshness import keep_fresh
+    def update_uv_cache(self) -> None:
+        from augments.sandbox.backends.local import uv_cache
 
+        copies = {source: self._files / path for source, path in self._sources.items()}
         for venv, changes in self.venvs.items():
-            keep_fresh(venv, changes, {source: self._files / p for source, p in self._sources.items()}, self._copy_up)
+            uv_cache.update(venv, changes, copies, self._copy_up)
 
     def check_mount_points(self, mounts: Iterable[str]) -> None:
         """Setup commands could have redirected a mount point with a link."""

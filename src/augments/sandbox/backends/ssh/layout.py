@@ -1,24 +1,22 @@
 """Decide what a sandbox sees of the remote machine, and how each limit is enforced there."""
 
 import posixpath
-import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from augments.core.errors import SandboxUnavailableError
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT
-from augments.sandbox.backends.local import policy
-from augments.sandbox.backends.local.limits import LimitPlan
-from augments.sandbox.backends.local.policy import is_under
+from augments.sandbox.backends.local.limits import Fallbacks, LimitPlan, has_nproc_limit, plan_limits
+from augments.sandbox.backends.local.policy import account_files, is_under
 from augments.sandbox.backends.local.view import RESERVED
 from augments.sandbox.backends.mounts import Bind
-from augments.sandbox.session.site import LEAST_LIMITS, Limits, describe_limit
+from augments.sandbox.session.site import LEAST_LIMITS, Limits
 
-SYSTEM = [*policy._SYSTEM.split(), *(f"/etc/{name}" for name in policy._ETC.split())]
 PRIVATE = {"home": HOME, "files": FILES, "tmp": "/tmp"}
 """The sandbox's writable folders besides its workspace, and where it sees each."""
 PROGRAMS = "/sandbox/bin"
-"""It has `python3`, for a machine whose only Python is off the usual PATH."""
+"""A folder with a link named `python3`, for a machine whose only Python is not on the usual PATH."""
+_NO_RLIMIT = "RLIMIT_NPROC applies only to a user other than root, on Linux 5.14 or later"
 
 
 @dataclass(frozen=True)
@@ -69,13 +67,7 @@ class Machine:
         return binds
 
     def accounts(self) -> dict[str, str]:
-        """Return files for /etc, with no other user or machine in them."""
-        name = "agent" if self.user else "root"
-        return {
-            "etc/passwd": f"{name}:x:{self.user}:{self.group}:Agent:{HOME}:/bin/sh\n",
-            "etc/group": f"{name}:x:{self.group}:\n",
-            "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-        }
+        return account_files(self.user, self.group, HOME)
 
     def own(self, read_only: bool) -> list[Bind]:
         """Return the binds from the sandbox's own folder."""
@@ -91,32 +83,13 @@ class Machine:
 
     def plan_limits(self, limits: Limits, values: Mapping[str, float], held: Collection[str], host: str) -> LimitPlan:
         """`values` has the defaults filled in, and `held` names those that a cgroup enforces."""
-        plan = LimitPlan()
-        for name, value in values.items():
-            asked_for = getattr(limits, name) is not None
-            means = "cgroup" if name in held else self._without_cgroup(plan, name, value, asked_for)
-            if means is None and asked_for:
-                obstacle = "pinning to processors needs a whole number" if name == "cpus" else _NO_RLIMIT
-                raise SandboxUnavailableError(
-                    f"limits.{name} cannot be enforced on {host}: systemd gives no cgroup for it, and {obstacle}",
-                    "Leave the limit out, or use a machine with systemd and cgroup v2.",
-                )
-            plan.report[name] = means and describe_limit(name, value, means)
-        return plan
 
-    def _without_cgroup(self, plan: LimitPlan, name: str, value: float, asked_for: bool) -> str | None:
-        version = [int(part) if part.isdigit() else 0 for part in self.kernel.split(".")[:2]]
-        if name == "cpus" and value.is_integer():
-            chosen = random.sample(self.processors, min(int(value), len(self.processors)))
-            plan.options += ["--pin", ",".join(map(str, chosen))]
-            return "pinned"
-        if name == "memory" and not asked_for:
-            plan.watched_memory = int(value)  # an rlimit counts the terabytes that sanitizers only reserve
-            return "watchdog"
-        if name == "memory" or (name == "pids" and self.user and version >= [5, 14]):
-            plan.rlimits["RLIMIT_DATA" if name == "memory" else "RLIMIT_NPROC"] = int(value)
-            return "rlimit, for each process" if name == "memory" else "rlimit"
-        return None
+        def refusal(name: str) -> SandboxUnavailableError:
+            obstacle = "pinning to processors needs a whole number" if name == "cpus" else _NO_RLIMIT
+            return SandboxUnavailableError(
+                f"limits.{name} cannot be enforced on {host}: systemd gives no cgroup for it, and {obstacle}",
+                "Leave the limit out, or use a machine with systemd and cgroup v2.",
+            )
 
-
-_NO_RLIMIT = "RLIMIT_NPROC applies only to a user other than root, on Linux 5.14 or later"
+        fallbacks = Fallbacks(True, has_nproc_limit(self.user, self.kernel), self.processors)
+        return plan_limits(limits, values, held, fallbacks, refusal)

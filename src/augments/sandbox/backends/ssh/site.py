@@ -14,10 +14,10 @@ from augments.core.tasks import by_size, despite_cancellation, on_thread
 from augments.sandbox.backends.containers.handshake import PYTHON_OPTIONS
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT
 from augments.sandbox.backends.gpus.choosing import GpuPlan, choose_gpus
-from augments.sandbox.backends.local import apparmor, runners, self_test
-from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_PATH, Confinement, is_under
+from augments.sandbox.backends.local import apparmor, probes, runners
+from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_GLOBS, SYSTEM_PATH, Confinement, is_under
 from augments.sandbox.backends.mounts import Bind
-from augments.sandbox.backends.ssh.layout import PRIVATE, PROGRAMS, SYSTEM, Machine
+from augments.sandbox.backends.ssh.layout import PRIVATE, PROGRAMS, Machine
 from augments.sandbox.backends.ssh.link import Link, WorkerInput, explaining
 from augments.sandbox.backends.ssh.settings import SshSettings
 from augments.sandbox.session.bootstrap import BOOTSTRAP, WorkerConnection
@@ -29,7 +29,7 @@ from augments.sandbox.workspace.tree import Row
 
 _AHEAD = 8
 """How many batches of file contents may be on their way at once."""
-_FULL = (errno.ENOSPC, errno.EDQUOT)
+_NEEDS_ROOM = " It needs room for the workspace twice. Set sandbox.folder to a larger disk."
 _WORTH_TELLING = 1_000_000
 """The user is told of an upload of this many bytes, since it may take long."""
 _FIX = "It needs Linux 5.12 or later, or bubblewrap, and user namespaces: see the sysctl user.max_user_namespaces."
@@ -60,7 +60,7 @@ class SshSite(Site):
                 choose_gpus(settings.gpus, await ask("gpus"), self._host) if settings.gpus else GpuPlan()
             )
             found = await ask(
-                "open", parent=settings.folder, folders=folders, system=SYSTEM, read_paths=settings.read_paths
+                "open", parent=settings.folder, folders=folders, system=SYSTEM_GLOBS, read_paths=settings.read_paths
             )
             self.machine = machine = Machine(**found)
             self._shown = machine.shown(self._host, gpus.binds)
@@ -78,7 +78,7 @@ class SshSite(Site):
 
     def _command(self, runner: str, confinement: Confinement, *program: str) -> list[str]:
         """Return the launcher's arguments."""
-        options = [*confinement.limits, *runners._mounts(confinement), "--chdir", confinement.cwd]
+        options = [*confinement.limits, *runners.mount_options(confinement), "--chdir", confinement.cwd]
         return [runner, *options, "--", self.machine.python, *PYTHON_OPTIONS, *program]
 
     async def _choose_runner(self) -> tuple[str, str]:
@@ -95,13 +95,13 @@ class SshSite(Site):
         trial = f"{self.machine.folder}/trial"
         binds = [Bind(path := f"{trial}/{name}", path, name == "workspace") for name in ("workspace", "shown")]
         confinement = Confinement([*self._shown, *binds], "/", {})
-        words = self._command(runner, confinement, self_test._PROBE, trial, str(self.machine.port))
+        words = self._command(runner, confinement, probes.SHORT_PROBE, trial, str(self.machine.port))
         result = await self._link.ask("try", words=words)
         if result["code"]:
             last: str = (result["stderr"] or f"exit code {result['code']}").splitlines()[-1]
             return last.removeprefix("augments: ")
         could = result["stdout"].splitlines()
-        if could == self_test._ALLOWED:
+        if could == probes.ALLOWED:
             return None
         return f"it does not confine as it should: the self-test could {', '.join(could) or 'do nothing'}"
 
@@ -122,10 +122,6 @@ class SshSite(Site):
             stopping[:] = stopping or [asyncio.create_task(self._stop(writer))]
             return await despite_cancellation(stopping[0])
 
-        program = "import resource as r\n" + "".join(
-            f"r.setrlimit(r.{name}, [min(n for n in ({value}, r.getrlimit(r.{name})[1]) if n >= 0)] * 2)\n"
-            for name, value in limits.rlimits.items()
-        )
         binds, gpus = [*self._shown, *self.machine.own(read_only)], self._gpus
         confinement = Confinement(
             binds, ROOT, {}, limits.options, resident=True, devices=gpus.devices, kernel_files=gpus.kernel_files
@@ -136,7 +132,7 @@ class SshSite(Site):
         writer = asyncio.StreamWriter(WorkerInput(link), asyncio.Protocol(), None, asyncio.get_running_loop())
         try:
             async with explaining(f"start the worker on {self._host}"):
-                words = self._command(self._runner, confinement, program + BOOTSTRAP)
+                words = self._command(self._runner, confinement, limits.rlimit_code() + BOOTSTRAP)
                 await link.ask("launch", words=words, mount_points=points)
             yield WorkerConnection(reader, writer, stop)
         finally:
@@ -158,9 +154,7 @@ class SshSite(Site):
         try:
             return await self._fill_from_cache(rows, when)
         except OSError as error:
-            fix = " It needs room for the workspace twice. Set sandbox.folder to a larger disk." * (
-                error.errno in _FULL
-            )
+            fix = _NEEDS_ROOM if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
             raise WorkspaceError(f"cannot fill the workspace on {self._host}: {error}.{fix}") from error
 
     async def _fill_from_cache(self, rows: Mapping[str, Row], when: Callable[[str, Row], int]) -> dict[str, str]:

@@ -19,3 +19,13 @@ def only_bubblewrap_may_mount() -> bool:
             return os.geteuid() != 0 and setting.read(1) == b"1"
     except OSError:
         return False
+
+
+def find_bubblewrap() -> str | None:
+    import shutil
+
+    # A relative folder on the PATH could be inside an untrusted project.
+    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    if only_bubblewrap_may_mount():  # AppArmor's profile applies only to the program at this path
+        folders.insert(0, "/usr/bin")
+    return shutil.which("bwrap", path=os.pathsep.join(folders))

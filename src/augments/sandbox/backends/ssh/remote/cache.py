@@ -10,7 +10,7 @@ import hashlib
 import os
 import time
 from contextlib import suppress
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 from augments.sandbox.worker import frames, trees
 
@@ -59,27 +59,18 @@ class Filling:
 
     def unpack(self, root: str) -> list[str]:
         """Write the rows, and return the stamp of each file."""
-        source: Any = _Source(self._pieces())
-        trees.unpack(source, root, lambda _: None)
+        pieces = self._pieces()
+        trees.write_records(frames.StreamReader(lambda: next(pieces, b"")), root)
         time.sleep(0.025)  # a file that is any newer has no stamp, and would travel back to the host
         now = time.time_ns()
         return [trees.stamp(os.lstat(f"{root}/{row[0]}"), now) for row in self._rows if row[1] == "file"]
 
     def _pieces(self) -> Iterator[bytes]:
-        for path, kind, mode, size, content, when in self._rows:
-            yield frames.record([path, kind, mode, size, content, when])
+        for row in self._rows:
+            yield frames.record(row)
+            _, kind, _, size, content, _ = row
             if kind == "file" and size:
                 yield from _blocks(f"{self._held}/{content}")
-
-
-class _Source:
-    """Stands in for the call that a worker unpacks from."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self.receive = lambda: next(pieces, b"")
-
-    def send_all(self, _: Iterable[bytes]) -> None:
-        pass
 
 
 def trim(cache: str, limit: int) -> int:

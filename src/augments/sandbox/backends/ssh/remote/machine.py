@@ -11,7 +11,7 @@ from contextlib import suppress
 from glob import glob
 from typing import Any
 
-from augments.sandbox.backends.local.launcher import only_bubblewrap_may_mount
+from augments.sandbox.backends.local.launcher import find_bubblewrap, only_bubblewrap_may_mount
 
 PYTHON = os.path.realpath(sys.executable)
 _PERIOD = 100_000
@@ -25,8 +25,7 @@ def describe(system: list[str], read_paths: list[str]) -> dict[str, Any]:
     # A whole prefix may be ~/.local, or the home itself.
     python = [PYTHON, *glob(f"{sys.base_prefix}/lib"), *glob(f"{sys.base_prefix}/lib64")]
     asked = [os.path.abspath(os.path.expanduser(path)) for path in read_paths]
-    restricted = only_bubblewrap_may_mount()  # AppArmor then knows bubblewrap by its path
-    folders = ["/usr/bin"] * restricted + [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    programs = [path if path.endswith("/bin") else f"{path}/bin" for path in asked]
     return {
         "kernel": os.uname().release,
         "user": os.geteuid(),
@@ -35,18 +34,14 @@ def describe(system: list[str], read_paths: list[str]) -> dict[str, Any]:
         "keys": sorted(os.path.realpath(f"{home}/.ssh") for home in homes),
         "python": PYTHON,
         "version": sys.version.split()[0],
-        "bubblewrap": shutil.which("bwrap", path=os.pathsep.join(folders)),
-        "restricted": restricted,
+        "bubblewrap": find_bubblewrap(),
+        "restricted": only_bubblewrap_may_mount(),
         "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "processors": sorted(os.sched_getaffinity(0)),
         "system": _resolved([*(path for pattern in system for path in sorted(glob(pattern))), *python]),
         "asked": _resolved(asked),
         "absent": [path for path in asked if not os.path.exists(path)],
-        "programs": [
-            folder
-            for folder in (path if path.endswith("/bin") else f"{path}/bin" for path in asked)
-            if os.path.isdir(folder)
-        ],
+        "programs": [folder for folder in programs if os.path.isdir(folder)],
     }
 
 

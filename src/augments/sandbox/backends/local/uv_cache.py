@@ -41,7 +41,7 @@ def _facts(project: Path, note: dict[str, Any], pin: Callable[[Path], Path] = Pa
     return note | {"timestamp": _uv_timestamp(changed)} | ({"directories": folders} if folders else {})
 
 
-def keep_fresh(venv: Path, destination: Path, copies: Mapping[str, Path], pin: Callable[[Path], Path]) -> None:
+def update(venv: Path, destination: Path, copies: Mapping[str, Path], pin: Callable[[Path], Path]) -> None:
     """Write updated records for `venv` into `destination`. `copies` maps each host folder to its copy.
 
     `pin` is given a folder of a copy, and returns the folder whose creation time the sandbox will see.
