@@ -22,7 +22,7 @@ from augments.core.errors import SandboxLostError
 from augments.sandbox.backends.containers import python
 from augments.sandbox.backends.docker import engine as engine_module
 from augments.sandbox.backends.docker import health
-from augments.sandbox.backends.docker.hardening import plan_limits
+from augments.sandbox.backends.docker.host_config import plan_limits
 from augments.sandbox.backends.sweeping import OWNER, SESSION, owner
 from augments.sandbox.session.site import Limits
 

@@ -4,6 +4,7 @@ import errno
 import marshal
 import os
 import stat
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +25,11 @@ SETTLED = 2 * 10**9
 """Nanoseconds after a write, within which a second write might not change a file's times."""
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _REREADS = 3
+
+
+def check_stop(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise WorkspaceError("cancelled")
 
 
 def store_file(source: str, mode: int, into: Batch) -> tuple[Row, str] | None:
@@ -65,8 +71,8 @@ class _Folder:
 
 
 class TreeBuilder:
-    def __init__(self, cache: StatCache, into: Batch, check_stop: Callable[[], None]) -> None:
-        self._cache, self._into, self.check_stop = cache, into, check_stop
+    def __init__(self, cache: StatCache, into: Batch, stop: threading.Event) -> None:
+        self._cache, self._into, self.stop = cache, into, stop
         self._folders = {".": _Folder()}
         self._paths = self._bytes = 0
         self._recent = time.time_ns() - SETTLED
@@ -131,7 +137,8 @@ class TreeBuilder:
         old = old if old and all(map(self._into.keep, old.holders)) else None
         if old and (old.rules, old.stamps) == (rules, marshal.dumps(stamps, 2)):
             folder.unchanged = old
-            self._count(at, old.size, old.files) if old.files else None
+            if old.files:
+                self._count(at, old.size, old.files)
             return old.unwanted
         known = self._files_of(old) if old else {}
         folder.rules, folder.stamps, folder.holders = rules, [], [*old.holders] if old else []
@@ -163,7 +170,7 @@ class TreeBuilder:
         gone = set()
         for at, folder in self._folders.items():
             for name, source in [*folder.unread.items()]:
-                self.check_stop()
+                check_stop(self.stop)
                 if not self._read(folder, name, source):
                     self._forget(folder, name)
                     gone.add(join(at, name))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from augments.core.errors import ConfigError, unknown
 from augments.sandbox.workspace.applying.destination import Destination
-from augments.sandbox.workspace.applying.merging import differ, records_for
+from augments.sandbox.workspace.applying.merging import records_for
 from augments.sandbox.workspace.applying.receipts import Receipt, Receipts
-from augments.sandbox.workspace.diff import git_mode, line_counts, patch
+from augments.sandbox.workspace.diff import differ, git_mode, line_counts, patch
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.lines import MAX_MERGE, Conflict, merge
 from augments.sandbox.workspace.paths import in_git, within
@@ -42,10 +42,10 @@ class Change:
 
 def compare(before: Mapping[str, Node], after: Mapping[str, Node]) -> Iterator[Change]:
     """The differences that git would see: folders and most mode bits do not count."""
-    for path in sorted(
-        [*(p for p, node in after.items() if before.get(p) != node), *(p for p in before if p not in after)]
-    ):
-        yield from filter(None, [change_at(path, before.get(path), after.get(path))])
+    paths = [*(p for p, node in after.items() if before.get(p) != node), *(p for p in before if p not in after)]
+    for path in sorted(paths):
+        if change := change_at(path, before.get(path), after.get(path)):
+            yield change
 
 
 def change_at(path: str, before: Node | None, after: Node | None) -> Change | None:

@@ -14,23 +14,15 @@ from pathlib import Path
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.state_dir import state_root
 from augments.core.tasks import Together, on_own_thread
-from augments.sandbox.workspace import batch
+from augments.sandbox.workspace import batch, builds
 from augments.sandbox.workspace.applying.journal import recover
-from augments.sandbox.workspace.building import Stamp, TreeBuilder
-from augments.sandbox.workspace.builds import (
-    BUILD_MARKS,
-    MAKEFILES,
-    VERSION_PINS,
-    generated_sources,
-    is_build_folder,
-    outputs_in,
-)
+from augments.sandbox.workspace.building import Stamp, TreeBuilder, check_stop
 from augments.sandbox.workspace.checkout import Checkout, still_in_history
 from augments.sandbox.workspace.gitdir import GitDir, small_file
 from augments.sandbox.workspace.gitobjects import GitObjects
 from augments.sandbox.workspace.hostgit import clone
 from augments.sandbox.workspace.ignore import CACHES, Patterns, lines_of
-from augments.sandbox.workspace.inventory import Inventory, reporting_read_errors, require_sources
+from augments.sandbox.workspace.inventory import Inventory, require_sources
 from augments.sandbox.workspace.manifest import Dir, Entry, File, GitRepo, LocalDir, LocalFile, Manifest, Mount
 from augments.sandbox.workspace.monorepo import partial_projects
 from augments.sandbox.workspace.paths import join, parent, parents, within
@@ -60,16 +52,15 @@ async def _scan(manifest: Manifest) -> Inventory:
 
 
 def _collect(manifest: Manifest, stop: threading.Event) -> Inventory:
-    def check_stop() -> None:
-        if stop.is_set():
-            raise WorkspaceError("cancelled")
-
     sources = (entry.path for entry in manifest.entries.values() if isinstance(entry, LocalDir | LocalFile | Mount))
     recovered = recover(map(os.path.realpath, sources))
     with tempfile.TemporaryDirectory(prefix="augments-") as scratch, stat_cache(manifest) as cache:
-        with reporting_read_errors(), batch.Batch(Store()) as into:
-            builder = TreeBuilder(cache, into, check_stop)
-            inventory = _Collector(manifest, Path(scratch), builder, cache).collect()
+        try:
+            with batch.Batch(Store()) as into:
+                inventory = _Collector(manifest, Path(scratch), TreeBuilder(cache, into, stop), cache).collect()
+        except OSError as error:
+            problem = f"cannot bring {error.filename} into the workspace: {error.strerror}"
+            raise WorkspaceError(f"{problem}; list it under `hide` to skip it") from error
         if len(inventory.tree) > batch.LOOSE:
             cache.save()
     inventory.notices += recovered
@@ -172,7 +163,7 @@ class _Collector:
             self._inherit_rules(source)
         pending = [(at, str(top), self._rules("", first_rule))]
         while pending:
-            self._tree.check_stop()
+            check_stop(self._tree.stop)
             pending += self._add_children(source, *pending.pop())
         for hidden, target in source.behind_links.items():
             if target in source.tracked:
@@ -214,14 +205,14 @@ class _Collector:
             self._result.ignored.add(at, lines_of(small_file(Path(folder, ".gitignore"))))
         if folder == self._home:
             children = self._without_dotfiles(source, at, children)
-        makefiles = [Path(folder, name) for name in MAKEFILES if name in children]
+        makefiles = [Path(folder, name) for name in builds.MAKEFILES if name in children]
         if makefiles or parent(at) in source.made:
             source.made.add(at)
             source.generated.update(
-                join(at, name) for file in makefiles for name in generated_sources(small_file(file))
+                join(at, name) for file in makefiles for name in builds.generated_sources(small_file(file))
             )
-        if at != source.at and is_build_folder(children):
-            marks = (join(at, mark) for mark in BUILD_MARKS if mark in children)
+        if at != source.at and builds.is_build_folder(children):
+            marks = (join(at, mark) for mark in builds.BUILD_MARKS if mark in children)
             source.built.update(at for mark in marks if not self._wanted(source, mark, is_dir=False))
         rules, others = self._rules(rules, first_rule), list[os.DirEntry[str]]()
         stamps = _stamps(children.values(), "" if at == "." else f"{at}/", source.tracked, others)
@@ -237,9 +228,9 @@ class _Collector:
 
     def _find(self, source: _Source, at: str, folder: str, stamp: Stamp) -> tuple[str, int, int, int] | None:
         name, mode, size, changed = stamp[:4]
-        return (
-            (f"{folder}/{name}", mode & 0o777, size, changed) if self._wanted(source, join(at, name), False) else None
-        )
+        if not self._wanted(source, join(at, name), is_dir=False):
+            return None
+        return f"{folder}/{name}", mode & 0o777, size, changed
 
     def _add_child(self, source: _Source, path: str, child: os.DirEntry[str]) -> bool:
         """Add an entry that is no regular file. Return whether it is a folder to walk."""
@@ -266,7 +257,7 @@ class _Collector:
             return
         folder = parent(path)
         whole = folder in source.built or path in source.generated
-        for output in [ignored.path] if whole else outputs_in(ignored, folder in source.made):
+        for output in [ignored.path] if whole else builds.outputs_in(ignored, folder in source.made):
             inner = path + output.removeprefix(ignored.path)
             if not (self._result.hidden.match(inner, os.path.isdir(output)) or output.startswith(str(self._scratch))):
                 self._result.builds[inner] = Path(output)
@@ -299,7 +290,11 @@ class _Collector:
             return False
         if path in source.tracked or not (self._caches.match(path, is_dir) or result.ignored.match(path, is_dir)):
             return True
-        if not is_dir and path.rpartition("/")[2] in VERSION_PINS and not result.ignored.match(parent(path), True):
+        if (
+            not is_dir
+            and path.rpartition("/")[2] in builds.VERSION_PINS
+            and not result.ignored.match(parent(path), True)
+        ):
             return True
         inner = within(path, source.at) or path
         return source.include.match(inner, is_dir) or (is_dir and _has_included_file(source, inner))

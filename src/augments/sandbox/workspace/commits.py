@@ -62,10 +62,8 @@ def _lay_out(folder: Path, original: Tree, path: str, sha256: bool) -> None:
     for name in set(map(parent, files)):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, node in files.items():
-        if name.startswith("objects/") and os.path.exists(
-            store.path(node.content)
-        ):  # linked, so that a long history is not copied
-            os.symlink(store.path(node.content), f"{folder}/{name}")
+        if name.startswith("objects/") and os.path.exists(stored := store.path(node.content)):
+            os.symlink(stored, f"{folder}/{name}")  # so that a long history is not copied
         else:
             (folder / name).write_bytes(store.read(node))
 
@@ -126,10 +124,9 @@ class Commits:
         return tuple(filter(partial(Destination().is_risky, after=None), self.paths))
 
     async def patch(self) -> str:
+        new = (self.bundle.commit, "--not", "--all")
         try:
-            return await run_git(
-                self.folder, "log", "--reverse", "--cc", "--patch", self.bundle.commit, "--not", "--all"
-            )
+            return await run_git(self.folder, "log", "--reverse", "--cc", "--patch", *new)
         except WorkspaceError as error:
             return f"[no diff can be shown: {error}]"
 

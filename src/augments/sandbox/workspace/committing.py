@@ -20,6 +20,7 @@ from augments.sandbox.workspace.lines import MAX_MERGE, Conflict, merge
 from augments.sandbox.workspace.paths import in_git, is_plain, parents
 from augments.sandbox.workspace.store import Node, Store
 
+_NO_FILTER = ("unspecified", "unset")
 _Blobs = dict[str, tuple[str, str]]
 """By path, a mode and an object id."""
 
@@ -91,12 +92,9 @@ class _Scratch:
         """
         await self._read_parent()
         made, committed = OneCommit(), await self._blobs()
-        attributes = (
-            await self.git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=_listed(targets))
-        ).split("\0")
-        filters = {
-            path: name for path, name in zip(attributes[::3], attributes[2::3], strict=False) if name not in _NONE
-        }
+        listed = await self.git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=_listed(targets))
+        words = listed.split("\0")  # for each file: its path, the attribute's name, and its value
+        filters = {path: name for path, name in zip(words[::3], words[2::3], strict=False) if name not in _NO_FILTER}
         for path, target in targets.items():
             if reason := _reason_to_leave_out(path, target, committed, filters.get(path)):
                 made.left_out[target.name] = reason
@@ -143,9 +141,6 @@ class _Scratch:
         text = message.replace("\0", "").encode(errors="replace")
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         return (await self.git("commit-tree", tree, *parent, stdin=text, **dates)).strip()
-
-
-_NONE = ("unspecified", "unset")
 
 
 def _reason_to_leave_out(path: str, target: Target, committed: _Blobs, filter: str | None) -> str | None:

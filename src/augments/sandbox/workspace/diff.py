@@ -61,6 +61,13 @@ def git_mode(node: Node) -> str:
     return "120000" if node.kind == "link" else "100755" if node.mode & 0o100 else "100644"
 
 
+def differ(one: Node | None, other: Node | None) -> bool:
+    """True if git would see a change."""
+    if not (one and other):
+        return one != other
+    return (one.kind, one.content, git_mode(one)) != (other.kind, other.content, git_mode(other))
+
+
 def _modes(before: Node | None, after: Node | None) -> str:
     if before and after:
         old, new = git_mode(before), git_mode(after)

@@ -3,7 +3,8 @@
 import os
 import struct
 import tarfile
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,6 +12,7 @@ from typing import IO, Any
 
 from augments.core.errors import WorkspaceError
 from augments.sandbox.workspace.batch import Batch
+from augments.sandbox.workspace.building import check_stop
 from augments.sandbox.workspace.gitindex import index_paths
 from augments.sandbox.workspace.ignore import CACHE_MARKS, CACHES, Patterns, lines_of
 from augments.sandbox.workspace.inventory import Inventory
@@ -58,7 +60,7 @@ def _merged(below: Tree, above: Tree, at: str, only_below: list[str]) -> Tree:
     return Tree(rows | top_rows, merged)
 
 
-def read_folder(stream: IO[bytes], where: str, check_stop: Callable[[], None]) -> ImageFolder:
+def read_folder(stream: IO[bytes], where: str, stop: threading.Event) -> ImageFolder:
     """Store a tar that holds one folder. `where` names that folder in messages."""
     folders: dict[str, dict[str, Row]] = {".": {}}
     holders, special, total = set[str](), list[str](), 0
@@ -70,7 +72,7 @@ def read_folder(stream: IO[bytes], where: str, check_stop: Callable[[], None]) -
             return node.size, node.content
 
         for count, entry in enumerate(archive):
-            check_stop()
+            check_stop(stop)
             if not is_plain(path := entry.name.partition("/")[2]):
                 continue
             if entry.size > MAX_FILE_BYTES or (total := total + entry.size) > MAX_TOTAL_BYTES or count > MAX_FILES:

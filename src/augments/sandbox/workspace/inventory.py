@@ -3,12 +3,11 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from augments.core.errors import ConfigError, WorkspaceError
+from augments.core.errors import ConfigError
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.manifest import LocalDir, LocalFile, Manifest, Mount
 from augments.sandbox.workspace.paths import parents
@@ -76,12 +75,3 @@ def check_sources(manifest: Manifest) -> Iterator[tuple[str, str]]:
 def require_sources(manifest: Manifest) -> None:
     for name, problem in check_sources(manifest):
         raise ConfigError(f"the workspace entry {name!r}: {problem}")
-
-
-@contextmanager
-def reporting_read_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        problem = f"cannot bring {error.filename} into the workspace: {error.strerror}"
-        raise WorkspaceError(f"{problem}; list it under `hide` to skip it") from error

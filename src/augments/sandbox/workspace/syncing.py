@@ -10,17 +10,11 @@ from augments.core.errors import WorkspaceError
 from augments.core.tasks import on_thread
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.entries import is_folder
-from augments.sandbox.workspace.applying.merging import (
-    Unmergeable,
-    after_syncs,
-    differ,
-    merged,
-    merged_or_users,
-    sync_key,
-)
+from augments.sandbox.workspace.applying.merging import Unmergeable, after_syncs, merged, merged_or_users, sync_key
 from augments.sandbox.workspace.applying.operations import applied_at_home
 from augments.sandbox.workspace.applying.receipts import Receipts, Record
 from augments.sandbox.workspace.collecting import take_inventory
+from augments.sandbox.workspace.diff import differ
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.inventory import Inventory, check_sources
 from augments.sandbox.workspace.manifest import Dir, Entry, File, LocalDir, LocalFile
@@ -154,17 +148,17 @@ class SyncPlan:
             (repositories[found[0]] if (found := _REPOSITORY.match(path)) else paths).append(path)
         gone = [path for path in paths if not _file(self._theirs, path)]
         for path in gone:
-            self._try(path)
+            self._bring_or_note_conflict(path)
         for repository, inside in repositories.items():
             self._bring_repository(repository, inside)
         self._remove_folders(gone)
         for path in paths:
             if _file(self._theirs, path):
-                self._try(path)
+                self._bring_or_note_conflict(path)
             elif path not in self._start.tree and _is_empty_folder(self._theirs, path) and not self._obstacle(path):
                 self._add_folders([*parents(path), path], self._editors)
 
-    def _try(self, path: str) -> None:
+    def _bring_or_note_conflict(self, path: str) -> None:
         try:
             self._bring(path)
         except Unmergeable as error:
@@ -191,7 +185,8 @@ class SyncPlan:
         prepared = result if is_untouched else own if baseline == original else merged_or_users(original, baseline, own)
         changes = zip((original, baseline, current), (own, prepared, result), strict=True)
         for editor, (before, after) in zip(self._editors, changes, strict=True):
-            self._set(editor, path, after) if after != before else None
+            if after != before:
+                self._set(editor, path, after)
         if result != current:
             self._written.append(path)
             self._merged += [path] * (not is_untouched and differ(base, current))
@@ -229,7 +224,8 @@ class SyncPlan:
         for folder in sorted({f for path in emptied for f in (*parents(path)[1:], path)} - holding, reverse=True):
             if (folder not in self._theirs or _file(self._theirs, folder)) and self._host.destination.home(folder):
                 for editor in self._editors:
-                    editor.set(folder, None) if _is_empty_folder(editor.tree, folder) else None
+                    if _is_empty_folder(editor.tree, folder):
+                        editor.set(folder, None)
 
     def _bring_repository(self, repository: str, paths: list[str]) -> None:
         """Objects are only added, since the agent's stash or tags may need those that the user has pruned."""
@@ -244,7 +240,8 @@ class SyncPlan:
             users, current = self._theirs.get(path), self._current.tree.get(path)
             inner = within(path, repository) or ""
             if inner.startswith("objects/") and (current if users else repository in self._theirs):
-                self._set(self._original, path, users) if users else None
+                if users:
+                    self._set(self._original, path, users)
             elif _is_file(current) and differ(start.get(path), current) and not (inner == "index" and has_moved):
                 if inner.startswith("refs/") and differ(users, current):
                     self._conflicts[path] = "you and the agent both changed this ref"

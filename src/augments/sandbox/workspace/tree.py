@@ -136,14 +136,10 @@ class Editor:
     """Makes a changed copy of a tree."""
 
     def __init__(self, tree: Tree) -> None:
-        self._top = tree
+        self.tree = tree
+        """The tree with the edits so far. The next edit may change it in place."""
         self._copies: dict[int, Tree] = {}
         """The folders that have been copied, each after the one that holds it."""
-
-    @property
-    def tree(self) -> Tree:
-        """The tree so far, to look at before the next edit."""
-        return self._top
 
     def _own(self, tree: Tree) -> Tree:
         if id(tree) not in self._copies:
@@ -153,10 +149,10 @@ class Editor:
         return tree
 
     def set(self, path: str, node: Node | None) -> None:
-        if node is None and path not in self._top:
+        if node is None and path not in self.tree:
             return
         *folders, name = path.split("/")
-        tree = self._top = self._own(self._top)
+        tree = self.tree = self._own(self.tree)
         for folder in folders:
             rows, children = tree.level()
             if folder not in children:
@@ -177,4 +173,4 @@ class Editor:
             rows, children = tree.level()
             tree._count = len(rows) + sum(child._count for child in children.values())
         self._copies.clear()
-        return self._top
+        return self.tree

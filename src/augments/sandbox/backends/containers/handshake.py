@@ -10,8 +10,6 @@ from augments.sandbox.backends.gpus.drivers import DRIVERS, HIDE_NVIDIA
 from augments.sandbox.session.bootstrap import BOOTSTRAP, Reader
 from augments.sandbox.session.site import Gpus
 
-ADD_PYTHON = "RUN apt-get update && apt-get install -y python3    (on Alpine: RUN apk add python3)"
-
 MODULES = (
     "ctypes, errno, fcntl, json, os, pwd, queue, re, resource, select, shutil, signal, socket, subprocess, termios, "
     "typing"

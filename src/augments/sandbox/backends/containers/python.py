@@ -14,6 +14,10 @@ from augments.sandbox.backends.containers.handshake import MODULES
 from augments.sandbox.backends.local.interpreters import base_python
 
 PLACE = "/sandbox/python"
+INSTALL_ADVICE = (
+    "Add this line to its Dockerfile: "
+    "RUN apt-get update && apt-get install -y python3    (on Alpine: RUN apk add python3)"
+)
 _MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 _LIST = f"""
 import sys, {MODULES}, __future__, array, contextlib, encodings.idna, traceback

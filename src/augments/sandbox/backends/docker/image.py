@@ -4,15 +4,15 @@ import io
 import posixpath
 import tarfile
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from docker.errors import NotFound
 
-from augments.core.errors import SandboxUnavailableError, WorkspaceError, unknown
+from augments.core.errors import SandboxUnavailableError, unknown
 from augments.core.state_dir import state_root
 from augments.sandbox.backends.containers.sandbox import ROOT
 from augments.sandbox.backends.docker.engine import Engine, attempting
@@ -82,7 +82,7 @@ class Image:
     def _table(self, path: str) -> list[list[str]]:
         def read() -> list[list[str]]:
             real = self._resolve(path)[0]
-            with suppress(NotFound), self._archive(real) as data, tarfile.open(fileobj=data, mode="r|") as tar:
+            with suppress(NotFound), self._tar(real) as tar:
                 text = (tar.extractfile(next(iter(tar))) or io.BytesIO()).read().decode(errors="replace")
                 rows = (line.strip().split(":") for line in text.splitlines())
                 return [row for row in rows if len(row) >= 4 and row[2].isdecimal()]
@@ -111,7 +111,7 @@ class Image:
         """The topmost folder on the way to `path` that a user without capabilities cannot enter, such as /root."""
 
         def first_entry(folder: str) -> tarfile.TarInfo | None:
-            with suppress(NotFound), self._archive(folder) as data, tarfile.open(fileobj=data, mode="r|") as tar:
+            with suppress(NotFound), self._tar(folder) as tar:
                 return tar.next()
             return None
 
@@ -127,19 +127,15 @@ class Image:
         """Return where a path leads, and whether that is a folder or absent."""
         with suppress(NotFound):
             found = self._engine.stat(self._reader(), path)
-            return (
-                self._resolve(found["linkTarget"]) if found["linkTarget"] else (path, bool(found["mode"] & _IS_FOLDER))
-            )
+            if found["linkTarget"]:
+                return self._resolve(found["linkTarget"])
+            return path, bool(found["mode"] & _IS_FOLDER)
         return path, True
 
     def folder(self, path: str) -> ImageFolder:
-        def check_stop() -> None:
-            if self._stop.is_set():
-                raise WorkspaceError("cancelled")
-
         def read() -> ImageFolder:
-            with suppress(NotFound), self._archive(path) as data:
-                return read_folder(data, f"{path} of the image {self.name}", check_stop)
+            with suppress(NotFound), self._engine.archive(self._reader(), path) as data:
+                return read_folder(data, f"{path} of the image {self.name}", self._stop)
             return ImageFolder()
 
         return self._once(("folder", path, state_root()), read, lambda found: all(map(Store().keep, found.holders)))
@@ -159,5 +155,7 @@ class Image:
             self._container = created["Id"]
         return self._container
 
-    def _archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        return self._engine.archive(self._reader(), path)
+    @contextmanager
+    def _tar(self, path: str) -> Iterator[tarfile.TarFile]:
+        with self._engine.archive(self._reader(), path) as data, tarfile.open(fileobj=data, mode="r|") as tar:
+            yield tar

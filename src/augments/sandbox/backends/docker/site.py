@@ -22,20 +22,13 @@ from augments.core.errors import SandboxUnavailableError, WorkspaceError
 from augments.core.locks import Claim
 from augments.core.tasks import despite_cancellation, on_thread, stoppable, to_thread
 from augments.sandbox.backends.containers import python
-from augments.sandbox.backends.containers.handshake import (
-    ADD_PYTHON,
-    PYTHON_OPTIONS,
-    Handshake,
-    names_gvisor,
-    read_handshake,
-)
+from augments.sandbox.backends.containers.handshake import PYTHON_OPTIONS, Handshake, names_gvisor, read_handshake
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT, dependency_notices
+from augments.sandbox.backends.docker import host_config
 from augments.sandbox.backends.docker.building import built_image
 from augments.sandbox.backends.docker.devcontainer import DevContainer
 from augments.sandbox.backends.docker.direct_socket import START, DirectSocket, shares_our_kernel
 from augments.sandbox.backends.docker.engine import Engine, attempting, cause
-from augments.sandbox.backends.docker.gpus import ADVICE, request_gpus
-from augments.sandbox.backends.docker.hardening import HARDENED, ROOT_CAPABILITIES, plan_limits
 from augments.sandbox.backends.docker.image import Image
 from augments.sandbox.backends.docker.mounting import Mounting
 from augments.sandbox.backends.docker.settings import DockerSettings
@@ -57,7 +50,7 @@ class DockerSite(Site):
     root, files = ROOT, FILES
 
     def __init__(self, sandbox: DockerSettings, claim: Claim, inventory: Inventory) -> None:
-        self._sandbox, self._runtime, self._claim, self._inventory = sandbox, sandbox.runtime, claim, inventory
+        self._sandbox, self._claim, self._inventory = sandbox, claim, inventory
         self._devcontainer: DevContainer | None = None
         self._stopping = threading.Event()
         self._cleanup = ExitStack()
@@ -95,11 +88,11 @@ class DockerSite(Site):
     def _connect(self) -> None:
         sandbox = self._sandbox
         self._engine = engine = self._cleanup.enter_context(Engine())
-        engine.require_runtime(self._runtime)
-        runtime = self._runtime or engine.info.get("DefaultRuntime", "runc")
+        engine.require_runtime(sandbox.runtime)
+        runtime = sandbox.runtime or engine.info.get("DefaultRuntime", "runc")
         self._gvisor = names_gvisor(runtime)
-        self._limits, report = plan_limits(sandbox.limits, engine.info, self._gvisor)
-        self._devices = request_gpus(sandbox._gpus, engine) if sandbox._gpus else {}
+        self._limits, report = host_config.plan_limits(sandbox.limits, engine.info, self._gvisor)
+        self._devices = host_config.request_gpus(sandbox._gpus, engine) if sandbox._gpus else {}
         self.enforcement = Enforcement("docker", runtime, sandbox.mode, "full", report, gpus=str(sandbox._gpus or ""))
         engine.sweep()
 
@@ -195,14 +188,19 @@ class DockerSite(Site):
             if not self._has_our_python:
                 volume, inside = (python.PLACE, "") if self._account.is_root else ("/sandbox", "python/")
                 self._has_our_python = self._engine.api.put_archive(self._holder, volume, python.bundle(inside))
-        host = {**HARDENED, **self._limits, "Runtime": self.enforcement.runner, "VolumesFrom": [self._holder]}
+        host = {
+            **host_config.HARDENED,
+            **self._limits,
+            "Runtime": self.enforcement.runner,
+            "VolumesFrom": [self._holder],
+        }
         host["Mounts"] = [*self._mounts(read_only), *more_mounts]
         host |= self._devices | {"GroupAdd": [*self._account.groups, *self._devices.get("GroupAdd", ())]}
         if self._sandbox.writable_system and not read_only:
-            host |= {"ReadonlyRootfs": False, "CapAdd": ROOT_CAPABILITIES if self._account.is_root else []}
+            host |= {"ReadonlyRootfs": False, "CapAdd": host_config.ROOT_CAPABILITIES if self._account.is_root else []}
         streams = dict.fromkeys(["OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"], True)
         argv = ["/bin/sh", "-c", script, "sh", *PYTHON_OPTIONS, START]
-        variables = [] if self._devices or self._runtime else ["=".join(HIDE_NVIDIA)]
+        variables = [] if self._devices or self._sandbox.runtime else ["=".join(HIDE_NVIDIA)]
         return self._create(argv, host, Hostname="sandbox", Env=variables, **streams)
 
     def _create_with_direct_socket(self, read_only: bool, stack: AsyncExitStack) -> tuple[str, DirectSocket | None]:
@@ -224,7 +222,7 @@ class DockerSite(Site):
             except DockerException as error:
                 if self._devices and re.search("device|nvidia", cause(error), re.IGNORECASE):
                     problem = f"sandbox.gpus: the engine cannot pass {self.enforcement.gpus}: {cause(error)}"
-                    raise SandboxUnavailableError(problem, ADVICE) from error
+                    raise SandboxUnavailableError(problem, host_config.GPU_ADVICE) from error
                 if "/bin/sh" not in cause(error):
                     raise
                 fix = "Add this line to its Dockerfile: COPY --from=busybox:uclibc /bin/ /bin/"
@@ -257,7 +255,7 @@ class DockerSite(Site):
             if problem:
                 raise SandboxUnavailableError(
                     f"the image {self._image.name} has no complete Python 3.8+, and the host's fails: {problem}",
-                    f"Add this line to its Dockerfile: {ADD_PYTHON}",
+                    python.INSTALL_ADVICE,
                 )
             _without_python.add(self._image.id)
 
@@ -267,7 +265,7 @@ class DockerSite(Site):
                 f"the runtime {self.enforcement.runner!r} is not gVisor, as its kernel log shows, so nothing was run",
                 "Point it at runsc in the engine's daemon.json.",
             )
-        handshake.require(self._sandbox._gpus, ADVICE)
+        handshake.require(self._sandbox._gpus, host_config.GPU_ADVICE)
         self.environment = handshake.environment | (handshake.own_folders if self.enforcement.writable_system else {})
         if name := self._account.name or ("root" if self.enforcement.writable_system and self._account.is_root else ""):
             self.environment["USER"] = name

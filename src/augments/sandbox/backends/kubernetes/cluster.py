@@ -20,18 +20,21 @@ class Cluster(ClusterAccess):
     def failure(self, cause: str, fix: str = "") -> SandboxUnavailableError:
         return SandboxUnavailableError(cause, fix)
 
-    def call(self, verb: str, kind: str, **arguments: Any) -> Object:
+    def _call(self, verb: str, kind: str, **arguments: Any) -> Object:
         method = getattr(getattr(client, _GROUPS[kind])(self._client), f"{verb}_namespaced_{kind}")
         with self._reporting():
             answer = method(namespace=self.namespace, _request_timeout=(10, 30), **arguments)
         return dict(self._client.sanitize_for_serialization(answer) or {})
 
+    def create(self, kind: str, body: Object) -> Object:
+        return self._call("create", kind, body=body)
+
     def find(self, kind: str, labels: str | None = None, fields: str | None = None) -> list[Object]:
-        return list(self.call("list", kind, label_selector=labels, field_selector=fields)["items"])
+        return list(self._call("list", kind, label_selector=labels, field_selector=fields)["items"])
 
     def delete(self, kind: str, name: str) -> None:
         try:
-            self.call("delete", kind, name=name, propagation_policy="Background")
+            self._call("delete", kind, name=name, propagation_policy="Background")
         except SandboxUnavailableError as error:
             if getattr(error.__context__, "status", None) != 404:
                 raise

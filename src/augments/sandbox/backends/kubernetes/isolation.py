@@ -8,7 +8,6 @@ from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import active_timeout, on_thread
 from augments.sandbox.backends.kubernetes import manifests
 from augments.sandbox.backends.kubernetes.cluster import Cluster
-from augments.sandbox.backends.kubernetes.interpreter import send_python
 from augments.sandbox.backends.kubernetes.manifests import Object
 from augments.sandbox.backends.kubernetes.pods import find_pod, label_query, running_pod
 from augments.sandbox.backends.kubernetes.settings import PodSettings
@@ -39,15 +38,12 @@ async def verify(
 ) -> None:
     await on_thread(_refuse_other_allowances, cluster, job)
     labels = {key: job["metadata"]["labels"][key] for key in (SESSION, OWNER)}
-    declared = manifests.canary_job(sandbox, labels, bundled)
-    canary = await on_thread(lambda: cluster.call("create", "job", body=declared))
+    canary = await on_thread(cluster.create, "job", manifests.canary_job(sandbox, labels, bundled))
     ingress = manifests.policy("in", canary, ingress=[{"from": [{"podSelector": manifests.selector(job)}]}])
     egress = manifests.policy("out", job, egress=[{"to": [{"podSelector": manifests.selector(canary)}]}])
-    await on_thread(lambda: [cluster.call("create", "network_policy", body=body) for body in (ingress, egress)])
-    listening = await running_pod(cluster, canary, sandbox, report)
-    address = listening["status"]["podIP"]
-    if bundled:
-        await send_python(cluster, listening)
+    for policy in (ingress, egress):
+        await on_thread(cluster.create, "network_policy", policy)
+    address = (await running_pod(cluster, canary, sandbox, report, bundled))["status"]["podIP"]
 
     async def is_seen(state: str, seconds: int) -> bool:
         probe = manifests.python(_PROBE, address, str(manifests.CANARY_PORT), state, str(seconds), bundled=bundled)

@@ -1,19 +1,33 @@
-"""Wait for a Job's pod, and say why it did not start or why it ended."""
+"""Wait until a Job's pod runs and has a Python, and say why it did not start or why it ended."""
 
 import asyncio
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 from augments.core.errors import SandboxUnavailableError
-from augments.core.tasks import to_thread
+from augments.core.tasks import active_timeout, to_thread
+from augments.sandbox.backends.containers import python
 from augments.sandbox.backends.kubernetes.cluster import Cluster
-from augments.sandbox.backends.kubernetes.interpreter import NoPythonError
-from augments.sandbox.backends.kubernetes.manifests import Object, selector
+from augments.sandbox.backends.kubernetes.manifests import Object, selector, unpack_python
 from augments.sandbox.backends.kubernetes.settings import PodSettings
+from augments.sandbox.backends.kubernetes.streams import execute
 from augments.sandbox.session.sandbox import Report
 
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _SLOW = 3
 """Seconds after which the user is told what is being waited for."""
+_NEEDS_PYTHON = (
+    "The image needs Python 3.8 or later. Without it, it needs sh, head, sleep and tar, and the host must be Linux "
+    f"with the node's architecture. {python.INSTALL_ADVICE}"
+)
+
+
+class NoPythonError(SandboxUnavailableError):
+    """The pod's interpreter is missing, or cannot run the worker."""
+
+    def __init__(self, cause: str, fix: str = _NEEDS_PYTHON) -> None:
+        super().__init__(cause, fix)
 
 
 def label_query(job: Object) -> str:
@@ -38,12 +52,15 @@ def _condition(thing: Object, kind: str, status: str) -> Object | None:
     return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
 
 
-async def running_pod(cluster: Cluster, job: Object, sandbox: PodSettings, report: Report) -> Object:
+async def running_pod(cluster: Cluster, job: Object, sandbox: PodSettings, report: Report, bundled: bool) -> Object:
+    """With `bundled`, the pod is also sent the host's Python."""
     clock = asyncio.get_running_loop().time
     began, told, news = clock(), "", "the cluster has reported no events"
     while (waited := clock() - began) < sandbox.start_timeout:
         pod = await find_pod(cluster, job)
         if pod and len([*_states(pod, "running")]) == len(pod["spec"]["containers"]):
+            if bundled:
+                await _send_python(cluster, pod)
             return pod
         if pod:
             _check_pending(pod, sandbox, waited)
@@ -59,6 +76,20 @@ async def running_pod(cluster: Cluster, job: Object, sandbox: PodSettings, repor
         f"the pod did not start in {sandbox.start_timeout:g} s: {news}",
         "Raise sandbox.start_timeout if it is only slow.",
     )
+
+
+async def _send_python(cluster: Cluster, pod: Object) -> None:
+    if sys.platform != "linux":
+        raise NoPythonError("the image has no complete Python 3.8+, and the host is not Linux")
+    bundle = await to_thread(python.bundle, "")
+    async with execute(cluster, pod, unpack_python(len(bundle))) as streams:
+        streams.writer.write(bundle)
+        with suppress(OSError):  # this includes TimeoutError
+            async with active_timeout(100):
+                if await streams.reader.readline() == b"ready\n":
+                    return
+        why = bytes(streams.stderr).decode(errors="replace").strip() or "the copy did not finish"
+    raise NoPythonError(f"the image has no complete Python 3.8+, and the host's fails: {why}")
 
 
 def _check_pending(pod: Object, sandbox: PodSettings, waited: float) -> None:

@@ -18,6 +18,9 @@ from augments.sandbox.workspace.manifest import Manifest, Mount
 if TYPE_CHECKING:
     from augments.sandbox.backends.kubernetes.cluster import Cluster
 
+_without_python: set[tuple[str, str]] = set()
+"""The clusters and images that are known to need the host's Python."""
+
 
 class KubernetesSandbox(PodSettings):
     """Confines commands in a pod that passes PodSecurity `restricted`. It needs the `kubernetes` extra."""
@@ -50,21 +53,22 @@ class KubernetesSandbox(PodSettings):
     @asynccontextmanager
     async def provision(self, inventory: Inventory, report: Report) -> AsyncIterator[Site]:
         with await on_thread(self._connect) as cluster:
-            from augments.sandbox.backends.kubernetes.interpreter import NoPythonError, without_python
+            from augments.sandbox.backends.kubernetes.pods import NoPythonError
             from augments.sandbox.backends.kubernetes.site import KubernetesSite
 
             await on_thread(cluster.sweep)
-            for bundled in (True,) if (key := (cluster.url, self.image)) in without_python else (False, True):
+            key = cluster.url, self.image
+            for bundled in (True,) if key in _without_python else (False, True):
                 site = KubernetesSite(self, cluster, claim_for(self), inventory, bundled)
                 try:
-                    try:
-                        await site.prepare(report)
-                    except NoPythonError:
-                        if bundled:
-                            without_python.discard(key)
-                            raise
-                        continue
-                    without_python.update([key] * bundled)
+                    await site.prepare(report)
+                except NoPythonError:
+                    if bundled:
+                        _without_python.discard(key)
+                        raise
+                else:
+                    if bundled:
+                        _without_python.add(key)
                     yield site
                     return
                 finally:

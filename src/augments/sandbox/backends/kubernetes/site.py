@@ -11,7 +11,6 @@ from augments.sandbox.backends.containers.handshake import START, names_gvisor, 
 from augments.sandbox.backends.containers.sandbox import FILES, ROOT, dependency_notices
 from augments.sandbox.backends.kubernetes import isolation, manifests, pods
 from augments.sandbox.backends.kubernetes.cluster import Cluster
-from augments.sandbox.backends.kubernetes.interpreter import NoPythonError, send_python
 from augments.sandbox.backends.kubernetes.settings import PodSettings
 from augments.sandbox.backends.kubernetes.streams import Streams, execute
 from augments.sandbox.backends.sweeping import SESSION, labels_of
@@ -46,27 +45,24 @@ class KubernetesSite(Site):
         )
 
     async def prepare(self, report: Report) -> None:
-        sandbox, create = self._sandbox, partial(self._cluster.call, "create")
+        sandbox, cluster = self._sandbox, self._cluster
         job = manifests.sandbox_job(sandbox, labels_of(self._claim), self._bundled)
-        self._job = await on_thread(partial(create, "job", body=job))
-        await on_thread(partial(create, "network_policy", body=manifests.policy("deny", self._job)))
-        self._pod = await pods.running_pod(self._cluster, self._job, sandbox, report)
-        if self._bundled:
-            await send_python(self._cluster, self._pod)
+        self._job = await on_thread(cluster.create, "job", job)
+        await on_thread(cluster.create, "network_policy", manifests.policy("deny", self._job))
+        self._pod = await pods.running_pod(cluster, self._job, sandbox, report, self._bundled)
         # From here on the pod ends when this connection does.
         self._worker = await self._exit.enter_async_context(
             self._start_worker(manifests.hand_over(self._bundled), sandbox._gpus)
         )
         if self.enforcement.isolated:
-            await isolation.verify(self._cluster, sandbox, self._job, self._pod, report, self._bundled)
+            await isolation.verify(cluster, sandbox, self._job, self._pod, report, self._bundled)
 
     @asynccontextmanager
     async def _start_worker(self, argv: list[str], gpus: Gpus | None = None) -> AsyncIterator[WorkerConnection]:
         async with execute(self._cluster, self._pod, argv) as streams:
             if not (handshake := await read_handshake(streams.reader)):
-                raise NoPythonError(
-                    f"the worker cannot start in {self._sandbox.image}: {await self._diagnose(streams)}"
-                )
+                why = await self._diagnose(streams)
+                raise pods.NoPythonError(f"the worker cannot start in {self._sandbox.image}: {why}")
             if names_gvisor(self.enforcement.runner) and not handshake.gvisor:
                 raise SandboxUnavailableError(
                     f"the runtime class {self.enforcement.runner!r} is not gVisor, as its kernel log shows"

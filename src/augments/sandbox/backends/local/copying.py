@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from augments.core.errors import WorkspaceError
 from augments.core.locks import remove_tree
 from augments.sandbox.worker.trees import stamp
+from augments.sandbox.workspace.building import check_stop
 from augments.sandbox.workspace.store import digest_of
 
 T = TypeVar("T")
@@ -90,8 +90,7 @@ class Copy:
 
 def in_parallel(work: Callable[[T], None], items: list[T], stop: threading.Event) -> None:
     def each(start: int) -> None:
-        if stop.is_set():
-            raise WorkspaceError("cancelled")
+        check_stop(stop)
         for item in items[start : start + _BATCH]:
             work(item)
 

@@ -40,15 +40,14 @@ async def connect(settings: SshSettings) -> AsyncIterator["Link"]:
     for pause in (*_PAUSES, None):
         link = Link(settings)
         try:
-            try:
-                async with logins:
-                    await link.open()
-            except client.TurnedAwayError:
-                if pause is None:
-                    raise
-            else:
-                yield link
-                return
+            async with logins:
+                await link.open()
+        except client.TurnedAwayError:
+            if pause is None:
+                raise
+        else:
+            yield link
+            return
         finally:
             await despite_cancellation(link.close())
         await asyncio.sleep(pause * random.uniform(0.5, 1.5))

@@ -39,11 +39,6 @@ class Entry(NamedTuple):
     """None for a new one, which belongs to the user and follows their umask."""
 
 
-def entry_from(data: Any) -> Entry | None:
-    """The inverse of writing an entry as JSON."""
-    return data and Entry(Node(*data[0]), data[1] and Metadata(*data[1]))
-
-
 def same(one: Node | None, other: Node | None) -> bool:
     """Whether kind and content are equal. Modes are ignored."""
     return (one and (one.kind, one.content)) == (other and (other.kind, other.content))

@@ -5,20 +5,15 @@ from typing import Any
 
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.entries import same
-from augments.sandbox.workspace.applying.modes import with_executable
+from augments.sandbox.workspace.applying.implied import with_executable
 from augments.sandbox.workspace.applying.receipts import Receipt, Record
-from augments.sandbox.workspace.diff import git_mode, texts
+from augments.sandbox.workspace.diff import differ, texts
 from augments.sandbox.workspace.lines import Conflict, merge
 from augments.sandbox.workspace.store import Node, Store
 
 
 class Unmergeable(Exception):
     """Its text says what the user and the agent each did."""
-
-
-def differ(one: Node | None, other: Node | None) -> bool:
-    """Whether git would see a change."""
-    return not same(one, other) or bool(one and other and git_mode(one) != git_mode(other))
 
 
 def merged(base: Node | None, agents: Node | None, users: Node | None) -> Node | None:

@@ -12,11 +12,10 @@ from typing import Literal
 
 from augments.core.errors import ApplyError
 from augments.sandbox.workspace.applying.entries import Entry, Metadata, is_folder, read_entry, same, status
-from augments.sandbox.workspace.applying.folders import plan_folders
-from augments.sandbox.workspace.applying.modes import follow_renames, new_entry, with_executable
+from augments.sandbox.workspace.applying.implied import follow_renames, new_entry, plan_folders, with_executable
 from augments.sandbox.workspace.applying.spelling import Spelling, folded
 from augments.sandbox.workspace.applying.writes import Step, Writes, above, folders_to, node_of
-from augments.sandbox.workspace.diff import git_mode, texts
+from augments.sandbox.workspace.diff import differ, texts
 from augments.sandbox.workspace.lines import Conflict, merge, side_by_side
 from augments.sandbox.workspace.paths import in_git, is_plain
 from augments.sandbox.workspace.store import Node, Store
@@ -56,8 +55,7 @@ class Target:
 
     @property
     def is_change(self) -> bool:
-        one, other = self.before, self.after
-        return not same(one, other) or bool(one and other and git_mode(one) != git_mode(other))
+        return differ(self.before, self.after)
 
 
 class Plan:
@@ -65,6 +63,8 @@ class Plan:
 
     def __init__(self, targets: Sequence[Target], markers: bool, undoing: Writes | None) -> None:
         self._store, self._spelling, self._markers, self._undoing = Store(), Spelling(), markers, undoing
+        self._other, self._label = ("the agent", "agent") if undoing is None else ("the apply", "undo")
+        """How the side that is not the user is named in errors, and in conflict markers."""
         self.writes = Writes()
         self.shown: list[tuple[str, Node | None, Node | None]] = []
         """Each name that is written, with what it has now and what it gets."""
@@ -241,14 +241,6 @@ class Plan:
             merged = merge(versions[0], versions[1], versions[2], ("yours", self._label))
             self.marked.append(target.name)
         return self._store.put([merged], mode)
-
-    @property
-    def _other(self) -> str:
-        return "the agent" if self._undoing is None else "the apply"
-
-    @property
-    def _label(self) -> str:
-        return "agent" if self._undoing is None else "undo"
 
     def _mark(self, target: Target, before: Node | None, after: Node | None, current: Node | None) -> Node:
         """One side has no such file, or never had it. Text can still be shown side by side."""

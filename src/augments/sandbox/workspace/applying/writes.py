@@ -12,16 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from augments.core.durable import sync
 from augments.core.errors import ApplyError
-from augments.sandbox.workspace.applying.entries import (
-    Entry,
-    create,
-    entry_from,
-    holds,
-    is_folder,
-    remove,
-    same,
-    status,
-)
+from augments.sandbox.workspace.applying.entries import Entry, Metadata, create, holds, is_folder, remove, same, status
 from augments.sandbox.workspace.applying.spelling import folded, respell
 from augments.sandbox.workspace.store import Node, Store
 
@@ -57,9 +48,14 @@ class Writes:
 
     @classmethod
     def from_data(cls, data: Any) -> Self:
-        steps = [Step(name, folder, path, *map(entry_from, both)) for name, folder, path, *both in data["steps"]]
-        made, removed = ({p: e for p in data[key] if (e := entry_from(data[key][p]))} for key in ("made", "removed"))
+        steps = [Step(name, folder, path, *map(_entry_from, both)) for name, folder, path, *both in data["steps"]]
+        made, removed = ({p: e for p in data[key] if (e := _entry_from(data[key][p]))} for key in ("made", "removed"))
         return cls(steps, made, removed, dict(data["respelled"]))
+
+
+def _entry_from(data: Any) -> Entry | None:
+    """Rebuild an entry from its JSON form."""
+    return data and Entry(Node(*data[0]), data[1] and Metadata(*data[1]))
 
 
 def node_of(entry: Entry | None) -> Node | None:

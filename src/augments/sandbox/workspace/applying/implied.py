@@ -1,10 +1,15 @@
-"""The mode, owner and attributes that a written file gets. A change itself says only whether it is executable."""
+"""What changes imply but do not say: the folders to create and remove, and each path's mode, owner and attributes.
+
+Changes list only files, and say only whether each is executable.
+"""
 
 import os
 
-from augments.sandbox.workspace.applying.entries import Entry, Metadata, same
-from augments.sandbox.workspace.applying.writes import Writes, above
-from augments.sandbox.workspace.store import Node
+from augments.sandbox.workspace.applying.entries import Entry, Metadata, read_entry, same, status
+from augments.sandbox.workspace.applying.writes import Writes, above, folders_to, is_real_folder
+from augments.sandbox.workspace.store import Node, Store
+
+_NEW = Entry(Node("dir", 0o777))
 
 
 def with_executable(mode: int, wanted: bool) -> int:
@@ -45,3 +50,30 @@ def follow_renames(writes: Writes) -> None:
         for folder, former in zip(above(step.path), above(path), strict=False):
             if folder in writes.made and former in writes.removed:
                 writes.made[folder] = writes.removed[former]
+
+
+def plan_folders(writes: Writes, undoing: Writes | None) -> None:
+    """As git does, remove the folders that end up empty. An undo puts the folders back as they were instead."""
+    needed = {folder for step in writes.steps if step.new for folder in folders_to(step.folder, step.path)}
+    if undoing is None:
+        emptied = {folder for step in writes.steps if not step.new for folder in folders_to(step.folder, step.path)}
+    else:
+        emptied = set(undoing.made)
+    gone = _remove_empty(writes, emptied - needed)
+    restored = {} if undoing is None else undoing.removed
+    for folder in sorted(needed | restored.keys()):
+        parent = os.path.dirname(folder)
+        fits = parent in writes.made or (is_real_folder(parent) and (folder in gone or not status(folder)))
+        if not is_real_folder(folder) and (folder in needed or fits):
+            writes.made[folder] = restored.get(folder, _NEW)
+
+
+def _remove_empty(writes: Writes, folders: set[str]) -> set[str]:
+    """Plan to remove empty folders, and folders that a file replaces. Return every path that is removed."""
+    gone = {step.path for step in writes.steps if not step.new}
+    replaced = (step.path for step in writes.steps if step.new and not step.old and is_real_folder(step.path))
+    for folder in sorted(folders.union(inner for top in replaced for inner, _, _ in os.walk(top)), reverse=True):
+        if is_real_folder(folder) and all(f"{folder}/{name}" in gone for name in os.listdir(folder)):
+            gone.add(folder)
+            writes.removed[folder] = read_entry(folder, Store()) or _NEW
+    return gone

@@ -1,10 +1,14 @@
-"""The security settings and resource limits of a container."""
+"""The parts of a container's `HostConfig`: its security settings, its resource limits and its GPUs."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from augments.core.errors import SandboxUnavailableError
-from augments.sandbox.session.site import CONTAINER_LIMITS, Limits, describe_limit
+from augments.sandbox.backends.docker.engine import Engine, attempting
+from augments.sandbox.backends.gpus.choosing import choose_gpus
+from augments.sandbox.backends.gpus.drivers import DRIVERS, survey
+from augments.sandbox.session.site import CONTAINER_LIMITS, Gpus, Limits, describe_limit
 
 HARDENED = {
     "NetworkMode": "none",
@@ -23,6 +27,11 @@ ROOT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETGID", "SET
 
 Without SYS_PTRACE, root cannot read the worker's memory or descriptors.
 """
+GPU_ADVICE = (
+    "An NVIDIA GPU needs the NVIDIA Container Toolkit where the engine runs. Podman also needs version 5.4 and "
+    "`nvidia-ctk cdi generate`, and gVisor the flag --nvproxy. For AMD's, which gVisor lacks, write "
+    "`gpus: {vendor: amd}`."
+)
 _SUPPORT = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "pids": "PidsLimit"}
 
 
@@ -49,3 +58,30 @@ def plan_limits(limits: Limits, info: Mapping[str, Any], gvisor: bool) -> tuple[
                 "Leave the limit out, or give a rootless engine cgroup v2 delegation.",
             )
     return settings, report
+
+
+def request_gpus(wanted: Gpus, engine: Engine) -> dict[str, Any]:
+    """Return the container's settings. NVIDIA's toolkit adds the driver's libraries, and AMD's come with the image."""
+    if wanted.vendor == "amd":
+        return _by_nodes(wanted, engine)
+    with attempting("ask for the engine's version"):
+        parts = engine.api.version().get("Components") or ()
+    if any("Podman" in part["Name"] for part in parts):  # it ignores a request for any other driver
+        names = ["all"] if wanted.count == "all" else range(wanted.count)
+        devices = [f"{DRIVERS['nvidia'].resource}={name}" for name in names]
+        return {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": devices}]}
+    count = -1 if wanted.count == "all" else wanted.count
+    return {"DeviceRequests": [{"Driver": "nvidia", "Count": count, "Capabilities": [["gpu", "compute", "utility"]]}]}
+
+
+def _by_nodes(wanted: Gpus, engine: Engine) -> dict[str, Any]:
+    if not engine.is_local:
+        raise SandboxUnavailableError(
+            f"sandbox.gpus: {wanted.vendor} GPUs need an engine on this machine, not {engine.url}",
+            "Use the ssh sandbox for those of another.",
+        )
+    nodes = choose_gpus(wanted, survey(), "this machine", as_user=False).devices
+    return {
+        "Devices": [{"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rw"} for node in nodes],
+        "GroupAdd": sorted({str(os.stat(node).st_gid) for node in nodes} - {"0"}),
+    }
