@@ -51,7 +51,7 @@ def as_large(monkeypatch):
     """Treat every project as a large one that has not just been written: it gets packs, a stat cache and a base."""
     monkeypatch.setattr(batch, "LOOSE", 0)
     monkeypatch.setattr(building, "SETTLED", 0)
-    monkeypatch.setattr(bases, "LEAST_PATHS", 0)
+    monkeypatch.setattr(bases, "MIN_PATHS", 0)
 
 
 @pytest.fixture(params=["small", pytest.param("large", marks=pytest.mark.slow)])

@@ -109,7 +109,7 @@ async def test_after_any_edits_on_the_host_a_base_equals_a_first_copy(project, s
                 assert (session.site._overlay is not None, kinds(await session.changes())) == (True, {})
         with monkeypatch.context() as patch:
             patch.setenv("AUGMENTS_HOME", str(tmp_path_factory.mktemp("fresh")))
-            patch.setattr(bases, "LEAST_PATHS", 10**9)
+            patch.setattr(bases, "MIN_PATHS", 10**9)
             async with opened(project) as session:
                 assert kept == await output(session, LIST + "; git status --short"), step
 
@@ -302,7 +302,7 @@ async def test_a_base_follows_a_build_folder_that_changes_its_kind(project, step
             kept = await output(session, LIST)
             used.update(bases.all_bases())
         with monkeypatch.context() as patch:
-            patch.setattr(bases, "LEAST_PATHS", 10**9)
+            patch.setattr(bases, "MIN_PATHS", 10**9)
             async with opened(project) as session:
                 assert (kept, len(used)) == (await output(session, LIST), 1), step
 
@@ -371,7 +371,7 @@ async def test_a_base_from_before_a_restart_is_not_trusted(project, monkeypatch)
     async with opened(project):
         [base] = bases.all_bases()
     (base / "files/c").write_bytes(b"")
-    monkeypatch.setattr(bases, "_boot", lambda: "another")
+    monkeypatch.setattr(bases, "_boot_id", lambda: "another")
     async with opened(project) as session:
         assert (await output(session, "cat c"), base.exists()) == ("c\n", False)
 

@@ -9,7 +9,7 @@ import pytest
 from support.folders import fill
 
 from augments import LocalSandbox
-from augments.sandbox.backends.local.toolchains import planner, survey
+from augments.sandbox.backends.local.toolchains import planner, tracking
 from augments.sandbox.backends.local.toolchains.plan import ShareSettings
 
 SETTLED = 0.02
@@ -32,7 +32,7 @@ FILES = {
 
 @pytest.fixture(autouse=True)
 def quickly_settled(monkeypatch):
-    monkeypatch.setattr(survey, "SETTLED", int(SETTLED * 1e9))
+    monkeypatch.setattr(tracking, "SETTLED", int(SETTLED * 1e9))
 
 
 def plan():
@@ -73,7 +73,7 @@ def test_a_reused_plan_equals_a_new_one_after_any_change(seed, monkeypatch):
 
 
 def test_a_plan_is_not_reused_while_a_change_could_keep_a_files_time(monkeypatch):
-    monkeypatch.setattr(survey, "SETTLED", 60 * 10**9)
+    monkeypatch.setattr(tracking, "SETTLED", 60 * 10**9)
     fill(Path.home(), {".npmrc": FILES[".npmrc"][0]})
     assert plan() is not plan()
 

@@ -149,7 +149,7 @@ async def test_many_logins_at_once_stay_within_what_sshd_takes(sandbox, remote):
 
 @slow
 async def test_a_busy_server_is_tried_five_times(sandbox, remote, monkeypatch):
-    monkeypatch.setattr(link, "_PAUSES", [0] * len(link._PAUSES))
+    monkeypatch.setattr(link, "_RETRY_DELAYS", [0] * len(link._RETRY_DELAYS))
     remote.relay.turn_away = 9
     with pytest.raises(SandboxUnavailableError, match=r"(?s)Connection (closed|reset).*raise MaxStartups"):
         await sandbox.run("true")

@@ -22,7 +22,7 @@ from augments.sandbox.network.http import Peer, end_to_end, exchange
 from augments.sandbox.network.injection import InjectedCredential, Mask, git_helper, inject, only_fetches
 from augments.sandbox.network.rules import LOOPBACK, AskHost, Network, Refused, Rules
 
-_BROKEN = (OSError, h11.ProtocolError, EOFError, asyncio.LimitOverrunError, zlib.error, IndexError)
+_CONNECTION_ERRORS = (OSError, h11.ProtocolError, EOFError, asyncio.LimitOverrunError, zlib.error, IndexError)
 
 
 class Proxy:
@@ -56,7 +56,7 @@ class Proxy:
         return {int(port): host for port, host in listed if port and port.isdecimal()}
 
     @cached_property
-    def _verifying(self) -> ssl.SSLContext:
+    def _client_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=self._trusted)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many companies' private CAs fail the strict check
         return context
@@ -75,7 +75,7 @@ class Proxy:
         return variables, files
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(*_BROKEN):
+        with suppress(*_CONNECTION_ERRORS):
             await self._requests(Peer(h11.SERVER, reader, writer), None)
 
     async def serve_directly(
@@ -126,7 +126,7 @@ class Proxy:
             except Refused as refusal:
                 self._record(Connection(host=host, port=port, allowed=False, reason=str(refusal)))
                 return await client.refuse(403, f"the sandbox denied {host_and_port(host, port)}: {refusal}")
-            except _BROKEN as error:
+            except _CONNECTION_ERRORS as error:
                 # A parser's message would quote what the server sent, which may be the secret.
                 why = "the HTTP was malformed" if isinstance(error, h11.ProtocolError) else str(error) or "it timed out"
                 self._record(Connection(host=host, port=port, allowed=True, reason=why))
@@ -184,7 +184,7 @@ class Proxy:
         ]
         if route.proxy and not secure:
             path, headers = b"http://" + name + path, headers + route.proxy_headers
-        server = Peer(h11.CLIENT, *await route.open(tunnel=secure, tls=self._verifying if secure else None))
+        server = Peer(h11.CLIENT, *await route.open(tunnel=secure, tls=self._client_context if secure else None))
         try:
             names = [credential.handle.name for credential in used]
             self._record(Connection(host=route.host, port=route.port, allowed=True, credentials=names))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .processes import Reaper
 
 _SPARE_THREADS = 2
-_QUICK = tuple(b'["%s"' % name for name in b"exec read write append stat resolve unpack pair".split())
+_RUN_BY_READER = tuple(b'["%s"' % name for name in b"exec read write append stat resolve unpack pair".split())
 
 
 class Cancelled(Exception):
@@ -188,7 +188,7 @@ class Server:
         for number, kind, payload in self._frames.feed(data):
             if kind == frames.REQUEST:
                 self._calls[number] = Call(self, number)
-                if not self.own and payload.startswith(_QUICK):
+                if not self.own and payload.startswith(_RUN_BY_READER):
                     self.own, self._own_request = self._calls[number], payload
                 else:
                     self._dispatch(number, payload)

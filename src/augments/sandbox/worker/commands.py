@@ -70,7 +70,7 @@ class _Streams:
             with suppress(OSError):
                 fcntl.ioctl(self.sink, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
 
-    def discipline(self, tree: Tree) -> Callable[[bytes], bytes]:
+    def input_filter(self, tree: Tree) -> Callable[[bytes], bytes]:
         """Return the filter for input. Terminals in older gVisor ignore Ctrl-C, so there the filter sends SIGINT."""
         if not self._terminal or self.sink is None:
             return bytes
@@ -146,9 +146,10 @@ class Commands:
                 try:
                     tree = self.reaper.spawn(argv, cwd, env, streams.theirs, tty, on_exit)
                 except OSError as error:
-                    return _unstartable(call, argv[0], cwd, error)
+                    return _start_failure(call, argv[0], cwd, error)
                 streams.close(keep={*streams.sources, streams.sink})
-                pump = Pump(call, wakeup_fd, streams.sources, streams.sink, streams.end_input, streams.discipline(tree))
+                input_filter = streams.input_filter(tree)
+                pump = Pump(call, wakeup_fd, streams.sources, streams.sink, streams.end_input, input_filter)
                 ending = _supervise(call, pump, streams, self.reaper, tree, status, timeout)
                 with suppress(Cancelled):
                     pump.flush()
@@ -210,7 +211,7 @@ def _supervise(
     return ending
 
 
-def _unstartable(call: Call, program: str, cwd: str, error: OSError) -> dict[str, Any]:
+def _start_failure(call: Call, program: str, cwd: str, error: OSError) -> dict[str, Any]:
     """A program that is missing or cannot run is a failed command, as in a shell."""
     if error.errno == errno.E2BIG:
         raise OSError(errno.E2BIG, "A shell line, an argument or a variable is limited to 128 KiB; put it in a file")

@@ -20,7 +20,7 @@ from .files import Files
 from .memory import MemoryWatch
 from .ports import Ports, has_connection
 from .processes import Tree, end_all
-from .renames import Renames, settled
+from .renames import Renames, wait_for_moves
 from .scanning import Scanner
 from .supervised import open_terminal
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _F_SETPIPE_SZ = 4, 36, 1031
 
 
-def _guard() -> None:
+def _harden() -> None:
     """Adopt orphans, and keep commands from tracing the worker or opening its channel through /proc."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 ignores signals that have no handler
     if sys.platform == "linux":
@@ -56,11 +56,11 @@ class _Session:
         self._own = self._of_commands = Files(roots)
 
     def on_files(self, operation: str, call: Call, as_commands: bool = False, **arguments: Any) -> Any:
-        settled()
+        wait_for_moves()
         return getattr(self._of_commands if as_commands else self._own, operation)(call, **arguments)
 
     def run(self, call: Call, **arguments: Any) -> Any:
-        settled()
+        wait_for_moves()
         return self.commands.run(call, **arguments)
 
     def hello(
@@ -92,7 +92,7 @@ class _Session:
 
 def main(roots: list[str]) -> None:
     """`roots` are the folders that file operations may touch. The first is the workspace."""
-    _guard()
+    _harden()
     source, sink, null = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)

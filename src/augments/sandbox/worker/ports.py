@@ -22,13 +22,13 @@ class Ports:
 
     def __init__(self) -> None:
         self._starting = threading.Lock()
-        self._hub: _Hub | None = None
+        self._relay_thread: _Relay | None = None
         self._listeners: dict[int, Any] = {}
 
     def _relay(self, call: Call, link: Any) -> None:
         with self._starting:
-            self._hub = self._hub or _Hub()
-        self._hub.add(call, link)
+            self._relay_thread = self._relay_thread or _Relay()
+        self._relay_thread.add(call, link)
         raise HandedOver
 
     def connect(self, call: Call, port: int) -> None:
@@ -78,7 +78,7 @@ def has_connection(remote: int, local: int) -> bool:
     return any((remote, local) in libproc.connections(pid) for pid in Tree().members())
 
 
-class _Hub:
+class _Relay:
     """One thread forwards all connections, since each thread counts against the sandbox's pids limit."""
 
     def __init__(self) -> None:

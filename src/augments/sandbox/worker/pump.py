@@ -29,12 +29,12 @@ class Pump:
         sources: dict[int, int],
         sink: int | None,
         end_input: Callable[[], None],
-        discipline: Callable[[bytes], bytes] = bytes,
+        input_filter: Callable[[bytes], bytes] = bytes,
     ) -> None:
         self.sources = dict(sources)
         self.sink = sink
         self._call, self._wakeup_fd, self._end_input = call, wakeup_fd, end_input
-        self._discipline = discipline
+        self._input_filter = input_filter
         self._pending = b""
         for descriptor in [*sources, sink]:
             if descriptor is not None:
@@ -85,7 +85,7 @@ class Pump:
                 continue
             try:
                 if data:
-                    data = self._discipline(data)
+                    data = self._input_filter(data)
                     self._pending = data[os.write(self.sink, data) :]
                     continue
             except BlockingIOError:

@@ -33,7 +33,7 @@ _REPORTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOTEMPTY)
 _moving, _moves = threading.Lock(), 0
 
 
-def settled() -> int:
+def wait_for_moves() -> int:
     """Wait until no folder is half moved, and return how many have been moved so far."""
     with _moving:
         return _moves

@@ -15,7 +15,7 @@ from . import frames
 from .calls import Call
 from .files import kind_of
 from .inotify import CLOSE_WRITE, REPLACED, Inotify, mapped_for_writing
-from .renames import settled
+from .renames import wait_for_moves
 from .trees import stamp, unlock
 
 TYPE_CHECKING = False
@@ -33,7 +33,7 @@ _UNWATCHED = 200
 """A scan of so few entries is quick, and a user has only so many inotify instances."""
 
 
-class _StartAgain(Exception):
+class _FullScanNeeded(Exception):
     """Only a full scan can be trusted."""
 
 
@@ -66,7 +66,7 @@ class Scanner:
         self._root, self._skip, self._built, self._uppers = root, set(skip), built, uppers
         if full and built:
             self._builds = set(frames.StreamReader(call.receive).records())
-        self._moves = settled()
+        self._moves = wait_for_moves()
         was_mapped, self.mapped = self.mapped, mapped_for_writing(root)
         self._events = dict.fromkeys(self._linked, 0)
         if self._inotify:
@@ -87,12 +87,12 @@ class Scanner:
                 self._linked.clear()
             try:
                 yield from self._walk(None) if full else self._walk(_nested(self._events)) if self._events else ()
-                if self._moves != (moves := settled()):
+                if self._moves != (moves := wait_for_moves()):
                     self._moves = moves
-                    raise _StartAgain
+                    raise _FullScanNeeded
                 self._is_complete = self._all_readable and self._inotify is not None
                 return
-            except _StartAgain:
+            except _FullScanNeeded:
                 full = True
 
     def _walk(self, changed: dict[str, Any] | None) -> Iterator[bytes]:
@@ -147,7 +147,7 @@ class Scanner:
             self._may_watch = False
             with suppress(OSError):
                 self._inotify = Inotify()
-                raise _StartAgain
+                raise _FullScanNeeded
         return names
 
     def _watch(self, path: str, prefix: str) -> None:
@@ -188,7 +188,7 @@ class Scanner:
     def _note_link(self, path: str, identity: tuple[int, int]) -> None:
         known = self._linked.get(path)
         if not self._full and not (known and known[0] == identity[0] and known[1] >= identity[1]):
-            raise _StartAgain  # its other names are not known
+            raise _FullScanNeeded  # its other names are not known
         self._linked[path] = identity
 
 

@@ -14,7 +14,7 @@ from augments.sandbox.workspace.store import BLOCK, PACK, Node, Store, head_of
 
 LOOSE = 256
 """How many small files of one batch get a file of their own. The rest go to a pack."""
-_MOST_COMPARED = 1_000_000
+_OBJECTS_COMPARED = 1_000_000
 """How many packed objects a new one is compared with. A duplicate of an older one only costs its space."""
 
 
@@ -65,7 +65,7 @@ class Batch:
         if self._packed is None:
             self._packed = {}
             for pack in self.store.packs():
-                for digest, _, _ in pack if len(self._packed) < _MOST_COMPARED else ():
+                for digest, _, _ in pack if len(self._packed) < _OBJECTS_COMPARED else ():
                     self._packed.setdefault(digest, pack.name)
         return self._packed
 

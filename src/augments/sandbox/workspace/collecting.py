@@ -290,11 +290,8 @@ class _Collector:
             return False
         if path in source.tracked or not (self._caches.match(path, is_dir) or result.ignored.match(path, is_dir)):
             return True
-        if (
-            not is_dir
-            and path.rpartition("/")[2] in builds.VERSION_PINS
-            and not result.ignored.match(parent(path), True)
-        ):
+        is_version_pin = not is_dir and path.rpartition("/")[2] in builds.VERSION_PINS
+        if is_version_pin and not result.ignored.match(parent(path), True):
             return True
         inner = within(path, source.at) or path
         return source.include.match(inner, is_dir) or (is_dir and _has_included_file(source, inner))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from augments.core.errors import WorkspaceError
 from augments.core.tasks import to_thread
-from augments.sandbox.workspace.applying.entries import Entry, create, holds
+from augments.sandbox.workspace.applying.entries import Entry, create, has_content
 from augments.sandbox.workspace.applying.plan import Target
 from augments.sandbox.workspace.checkout import Checkout
 from augments.sandbox.workspace.commits import add_branch, make_bare
@@ -106,7 +106,7 @@ class _Scratch:
                 continue
             if base and ours and theirs and (merged := await self._merged(base, ours, theirs, target)):
                 after[path] = merged
-            elif not (from_start or holds(target.full, target.before)):
+            elif not (from_start or has_content(target.full, target.before)):
                 made.left_out[target.name] = "you have changed the same lines since; without --branch, use --merge"
                 after.pop(path, None)
                 committed.pop(path, None)

@@ -21,7 +21,7 @@ def small_file(path: Path) -> bytes:
         return b""
 
 
-def _pointed(file: Path, prefix: str = "") -> Path | None:
+def _read_pointer(file: Path, prefix: str = "") -> Path | None:
     text = os.fsdecode(small_file(file)).rstrip("\r\n")
     if not text.startswith(prefix) or text == prefix or "\0" in text:
         return None
@@ -40,10 +40,10 @@ class GitDir:
     def of(cls, folder: Path) -> "GitDir | None":
         folder = Path(os.path.realpath(folder))
         marker = folder / ".git"
-        own = Path(os.path.realpath(marker)) if os.path.isdir(marker) else _pointed(marker, "gitdir: ")
+        own = Path(os.path.realpath(marker)) if os.path.isdir(marker) else _read_pointer(marker, "gitdir: ")
         if own is None or not os.path.lexists(own / "HEAD"):
             return None
-        return cls(folder, own, _pointed(own / "commondir") or own)
+        return cls(folder, own, _read_pointer(own / "commondir") or own)
 
     def object_folders(self) -> list[Path]:
         """Return its own object folder and its alternates."""
@@ -65,7 +65,7 @@ class GitDir:
 
     def _points_back(self) -> bool:
         if self.own != self.common:
-            return self.own.parent.parent == self.common and _pointed(self.own / "gitdir") == self.work / ".git"
+            return self.own.parent.parent == self.common and _read_pointer(self.own / "gitdir") == self.work / ".git"
         setting = re.search(r'^\s*worktree = "?(.+?)"?$', os.fsdecode(small_file(self.own / "config")), re.MULTILINE)
         return setting is not None and Path(os.path.realpath(self.own / setting[1])) == self.work
 

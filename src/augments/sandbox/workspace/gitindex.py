@@ -18,7 +18,7 @@ _HEADER, _STAT, _FLAGS = struct.Struct("!4sII"), struct.Struct("!10I"), struct.S
 _EXTENDED, _WORD = 0x4000, 0xFFFFFFFF
 
 
-def adopt_index(copy: Path, source: str) -> None:
+def refresh_index(copy: Path, source: str) -> None:
     """In the index of `copy`, describe the copy's file wherever the source's file is still as the index has it."""
     algorithm = _algorithm(small_file(copy / ".git/config"))
     size, tops = hashlib.new(algorithm).digest_size, (os.fsencode(f"{source}/"), os.fsencode(f"{copy}/"))

@@ -23,7 +23,7 @@ from augments.sandbox.workspace.store import FOLDER, Node
 from augments.sandbox.workspace.tree import Editor, Tree
 
 _REPOSITORY = re.compile(r"(.*?/)??\.git(?=/|\Z)", re.DOTALL)
-_MOST_TOLD = 100
+_NAMES_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def for_model(synced: Synced) -> str:
         ],
     }
     return "\n".join(
-        f"{what}: {', '.join(paths[:_MOST_TOLD])}"
-        + f" and {len(paths) - _MOST_TOLD:,} more" * (len(paths) > _MOST_TOLD)
+        f"{what}: {', '.join(paths[:_NAMES_SHOWN])}"
+        + f" and {len(paths) - _NAMES_SHOWN:,} more" * (len(paths) > _NAMES_SHOWN)
         for what, paths in lists.items()
         if paths
     )

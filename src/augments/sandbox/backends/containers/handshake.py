@@ -15,9 +15,9 @@ MODULES = (
     "typing"
 )
 """All the modules that our code needs inside the sandbox. A minimal Python lacks some of them."""
-_THROUGH_WINDOWS = "/dev/dxg"
+_WSL_GPU = "/dev/dxg"
 """Under WSL, as in Docker Desktop, this one node stands for all GPUs."""
-_NODES = "|".join([_THROUGH_WINDOWS, *(f"{driver.cards}[0-9]+" for driver in DRIVERS.values())])
+_NODES = "|".join([_WSL_GPU, *(f"{driver.cards}[0-9]+" for driver in DRIVERS.values())])
 SEND_HANDSHAKE = f"""
 import sys
 assert sys.version_info >= (3, 8), "its Python is older than 3.8"
@@ -52,7 +52,7 @@ class Handshake:
 
     def require(self, wanted: Gpus | None, fix: str) -> None:
         """An engine or a node that is not set up for GPUs may ignore the request for them."""
-        if not wanted or _THROUGH_WINDOWS in self.gpus:
+        if not wanted or _WSL_GPU in self.gpus:
             return
         found = sum(node.startswith(DRIVERS[wanted.vendor or "nvidia"].cards) for node in self.gpus)
         if found < (1 if wanted.count == "all" else wanted.count):
@@ -66,9 +66,9 @@ async def read_handshake(reader: Reader) -> Handshake | None:
             line = b""  # nothing follows it until the worker has been sent
             while not line.endswith(b"\n") and len(line) < 2**20 and (more := await reader.read(65536)):
                 line += more
-        said = json.loads(line)
-        found = {str(name): str(value) for name, value in said["environment"].items()}
-        gpus = [str(node) for node in said.get("gpus", ())]
+        reply = json.loads(line)
+        found = {str(name): str(value) for name, value in reply["environment"].items()}
+        gpus = [str(node) for node in reply.get("gpus", ())]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
     ignored = ("KUBERNETES_", "PWD", "OLDPWD", "SHLVL", "LC_CTYPE")
@@ -78,7 +78,7 @@ async def read_handshake(reader: Reader) -> Handshake | None:
     git = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
     defaults = {"PATH": "/usr/local/bin:/usr/bin:/bin", "USER": "agent", **git}
     own = {name: found[name] for name in ("HOME", "TMPDIR") if found.get(name, "").strip("/")}
-    return Handshake(defaults | kept | {"HOME": HOME, "TMPDIR": "/tmp"}, said.get("gvisor") is True, own, gpus)
+    return Handshake(defaults | kept | {"HOME": HOME, "TMPDIR": "/tmp"}, reply.get("gvisor") is True, own, gpus)
 
 
 def names_gvisor(runtime: str) -> bool:

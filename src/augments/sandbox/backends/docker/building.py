@@ -43,7 +43,7 @@ async def built_image(engine: Engine, build: ImageBuild, pull: bool, report: Rep
     began, digest = time.time(), await _hash(build)
     name, record = f"{NAME}:{digest}", state_folder("images") / digest
     if pull or not (image := await on_thread(engine.image, name)):
-        async with _alone(record, partial(report, f"waiting for another build of {paths_of(build)[1]}")) as waited:
+        async with _build_lock(record, partial(report, f"waiting for another build of {paths_of(build)[1]}")) as waited:
             is_fresh = waited and record.exists() and record.stat().st_mtime > began
             if is_fresh and (failure := record.read_text()):
                 raise SandboxUnavailableError(failure)
@@ -59,7 +59,7 @@ async def _hash(build: ImageBuild) -> str:
 
 
 @asynccontextmanager
-async def _alone(record: Path, on_wait: Callable[[], None]) -> AsyncIterator[bool]:
+async def _build_lock(record: Path, on_wait: Callable[[], None]) -> AsyncIterator[bool]:
     """Hold an image's lock, and say whether that took a wait. A holder's own timeout bounds the wait."""
     lock, waited = FileLock(f"{record}.lock", mode=0o600, thread_local=False), False
     while not lock.is_locked:
@@ -131,10 +131,10 @@ async def _build(engine: Engine, build: ImageBuild, name: str, pull: bool, repor
     except TimeoutError:
         raise output.failure(f"did not end within sandbox.build.timeout, {build.timeout:g} s,") from None
     finally:
-        await despite_cancellation(_end(process))
+        await despite_cancellation(_terminate(process))
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: asyncio.subprocess.Process) -> None:
     """The engine stops a build when its client disconnects. TERM comes first, since buildx is a child process."""
     for signal in (process.terminate, process.kill):
         with suppress(ProcessLookupError, TimeoutError):

@@ -170,7 +170,7 @@ class Engine:
         forget_abandoned("docker")
         return removed
 
-    def ending(self, container: str) -> tuple[str | None, bool]:
+    def exit_status(self, container: str) -> tuple[str | None, bool]:
         """The exit code of a container that is gone, and whether it ran out of memory."""
         now = datetime.fromisoformat(self.api.info()["SystemTime"]).timestamp()
         stream = self.api.events(since=1, until=f"{now:.6f}", filters={"container": container}, decode=True)

@@ -39,7 +39,7 @@ class User:
 
 
 @lru_cache(maxsize=64)
-def _slot(*key: object) -> tuple[threading.Lock, list[Any]]:
+def _cache_entry(*key: object) -> tuple[threading.Lock, list[Any]]:
     """Holds what was read from an image. Sandboxes that open together wait on its lock, so only one reads."""
     return threading.Lock(), []
 
@@ -88,7 +88,7 @@ class Image:
                 return [row for row in rows if len(row) >= 4 and row[2].isdecimal()]
             return []
 
-        return self._once(("table", path), read)
+        return self._cached(("table", path), read)
 
     def workdir(self, declared: str | None) -> tuple[str, str | None]:
         """Return the workspace's path with its links resolved, and a notice if that is not the one asked for."""
@@ -97,7 +97,7 @@ class Image:
         path = (self._config.get("WorkingDir") or "/") if declared == "image" else declared
         if (path := posixpath.normpath("/" + path.lstrip("/"))) == "/":
             return ROOT, f"the image {self.name} has no WORKDIR besides /, so the workspace is {ROOT}"
-        path, is_folder = self._once(("place", path), lambda: self._resolve(path))
+        path, is_folder = self._cached(("place", path), lambda: self._resolve(path))
         if problem := workdir_problem(path) if is_folder else "is not a folder":
             raise SandboxUnavailableError(f"sandbox.workdir: {path} of the image {self.name} {problem}")
         return path, None
@@ -107,7 +107,7 @@ class Image:
         declared = map(posixpath.normpath, self._config.get("Volumes") or ())
         return [volume for volume in declared if volume.startswith(f"{path}/")]
 
-    def closed_above(self, path: str, user: User) -> str | None:
+    def blocking_parent(self, path: str, user: User) -> str | None:
         """The topmost folder on the way to `path` that a user without capabilities cannot enter, such as /root."""
 
         def first_entry(folder: str) -> tarfile.TarInfo | None:
@@ -117,7 +117,7 @@ class Image:
 
         uid, gid = user.ids.split(":")
         for folder in (f"/{parent}" for parent in parents(path[1:])[1:]):
-            if entry := self._once(("entry", folder), partial(first_entry, folder)):
+            if entry := self._cached(("entry", folder), partial(first_entry, folder)):
                 needed = 0o100 if str(entry.uid) == uid else 0o010 if str(entry.gid) in (gid, *user.groups) else 0o001
                 if not entry.mode & needed:
                     return folder
@@ -138,10 +138,10 @@ class Image:
                 return read_folder(data, f"{path} of the image {self.name}", self._stop)
             return ImageFolder()
 
-        return self._once(("folder", path, state_root()), read, lambda found: all(map(Store().keep, found.holders)))
+        return self._cached(("folder", path, state_root()), read, lambda found: all(map(Store().keep, found.holders)))
 
-    def _once(self, key: object, read: Callable[[], T], is_valid: Callable[[T], bool] = lambda _: True) -> T:
-        lock, held = _slot(self.id, key)
+    def _cached(self, key: object, read: Callable[[], T], is_valid: Callable[[T], bool] = lambda _: True) -> T:
+        lock, held = _cache_entry(self.id, key)
         with lock, attempting(f"read the image {self.name}"):
             if not (held and is_valid(held[0])):
                 held[:] = [read()]

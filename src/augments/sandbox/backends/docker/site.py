@@ -110,7 +110,8 @@ class DockerSite(Site):
         self.root, notice = self._image.workdir(sandbox.workdir)
         self.notices += (notice,) if notice else ()
         # An empty volume goes over a folder that would keep the user from the workspace. It hides nothing readable.
-        self._closed = None if writable and account.is_root else self._image.closed_above(self.root, account)
+        may_enter_all = writable and account.is_root
+        self._blocking_parent = None if may_enter_all else self._image.blocking_parent(self.root, account)
         if sandbox.workdir and inventory.is_current and "." not in self.lent:  # a saved workspace has these files
             self._extended = self._image.folder(self.root).under(inventory)
 
@@ -129,7 +130,7 @@ class DockerSite(Site):
         root, labels = self.root, labels_of(self._claim)
         starts_empty = {"/sandbox": True, "/tmp": not self._sandbox.writable_system, root: True}
         inner = [path for path in self._image.volumes_in(root) if self._sandbox.workdir and not self._is_lent(path)]
-        starts_empty |= dict.fromkeys(filter(None, [*inner, self._closed]), True)
+        starts_empty |= dict.fromkeys(filter(None, [*inner, self._blocking_parent]), True)
         starts_empty |= {python.PLACE: True} if self._account.is_root else {}
         volumes = [
             {"Type": "volume", "Target": target, "VolumeOptions": {"NoCopy": empty, "Labels": labels}}
@@ -188,12 +189,7 @@ class DockerSite(Site):
             if not self._has_our_python:
                 volume, inside = (python.PLACE, "") if self._account.is_root else ("/sandbox", "python/")
                 self._has_our_python = self._engine.api.put_archive(self._holder, volume, python.bundle(inside))
-        host = {
-            **host_config.HARDENED,
-            **self._limits,
-            "Runtime": self.enforcement.runner,
-            "VolumesFrom": [self._holder],
-        }
+        host = host_config.HARDENED | self._limits | {"Runtime": self.enforcement.runner, "VolumesFrom": [self._holder]}
         host["Mounts"] = [*self._mounts(read_only), *more_mounts]
         host |= self._devices | {"GroupAdd": [*self._account.groups, *self._devices.get("GroupAdd", ())]}
         if self._sandbox.writable_system and not read_only:
@@ -249,9 +245,8 @@ class DockerSite(Site):
                         stack.push_async_callback(despite_cancellation, removing)
                     yield WorkerConnection(streams, streams.writer, partial(self._diagnose, container, streams))
                     return
-                problem = (
-                    await self._diagnose(container, streams) if bundled else python.problem(self._image.architecture)
-                )
+                architecture = self._image.architecture
+                problem = await self._diagnose(container, streams) if bundled else python.problem(architecture)
             if problem:
                 raise SandboxUnavailableError(
                     f"the image {self._image.name} has no complete Python 3.8+, and the host's fails: {problem}",
@@ -276,7 +271,7 @@ class DockerSite(Site):
     async def _diagnose(self, container: str, streams: Streams) -> str:
         def examine() -> str:
             self._engine.remove_container(container)
-            code, out_of_memory = self._engine.ending(container)
+            code, out_of_memory = self._engine.exit_status(container)
             if out_of_memory and code != "0":
                 return "it ran out of memory; raise sandbox.limits.memory"
             said = bytes(streams.stderr).decode(errors="replace").strip()

@@ -36,7 +36,7 @@ print(seen)
 async def verify(
     cluster: Cluster, sandbox: PodSettings, job: Object, pod: Object, report: Report, bundled: bool
 ) -> None:
-    await on_thread(_refuse_other_allowances, cluster, job)
+    await on_thread(_refuse_other_egress, cluster, job)
     labels = {key: job["metadata"]["labels"][key] for key in (SESSION, OWNER)}
     canary = await on_thread(cluster.create, "job", manifests.canary_job(sandbox, labels, bundled))
     ingress = manifests.policy("in", canary, ingress=[{"from": [{"podSelector": manifests.selector(job)}]}])
@@ -52,7 +52,7 @@ async def verify(
 
     try:
         if not await is_seen("open", 20):
-            raise _unproven("the pod could not reach our canary even while a policy allowed it")
+            raise _unverified("the pod could not reach our canary even while a policy allowed it")
         await on_thread(cluster.delete, "network_policy", egress["metadata"]["name"])
         if not await is_seen("closed", 5):
             raise SandboxUnavailableError(
@@ -60,17 +60,17 @@ async def verify(
                 f"Use a network plugin that enforces it, such as Calico or Cilium. {_WAIVE}",
             )
     except TimeoutError:
-        raise _unproven("the probe did not answer") from None
+        raise _unverified("the probe did not answer") from None
     if ((await find_pod(cluster, canary)) or {}).get("status", {}).get("phase") != "Running":
-        raise _unproven("our canary ended during the test")
+        raise _unverified("our canary ended during the test")
     await on_thread(cluster.delete, "job", canary["metadata"]["name"])
 
 
-def _unproven(why: str) -> SandboxUnavailableError:
+def _unverified(why: str) -> SandboxUnavailableError:
     return SandboxUnavailableError(f"network isolation cannot be verified: {why}", _WAIVE)
 
 
-def _refuse_other_allowances(cluster: Cluster, job: Object) -> None:
+def _refuse_other_egress(cluster: Cluster, job: Object) -> None:
     """Refuse any other policy that allows egress. Policies are additive, and the canary tests only one address."""
     for policy in cluster.find("network_policy", f"!{SESSION}"):
         spec = policy["spec"]

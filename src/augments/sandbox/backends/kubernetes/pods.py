@@ -47,15 +47,15 @@ def _states(pod: Object, kind: str) -> Iterator[Object]:
     return (s["state"][kind] for s in pod["status"].get("containerStatuses", ()) if kind in s.get("state", {}))
 
 
-def _condition(thing: Object, kind: str, status: str) -> Object | None:
-    conditions = thing.get("status", {}).get("conditions", ())
+def _condition(resource: Object, kind: str, status: str) -> Object | None:
+    conditions = resource.get("status", {}).get("conditions", ())
     return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
 
 
 async def running_pod(cluster: Cluster, job: Object, sandbox: PodSettings, report: Report, bundled: bool) -> Object:
     """With `bundled`, the pod is also sent the host's Python."""
     clock = asyncio.get_running_loop().time
-    began, told, news = clock(), "", "the cluster has reported no events"
+    began, reported, latest = clock(), "", "the cluster has reported no events"
     while (waited := clock() - began) < sandbox.start_timeout:
         pod = await find_pod(cluster, job)
         if pod and len([*_states(pod, "running")]) == len(pod["spec"]["containers"]):
@@ -66,14 +66,14 @@ async def running_pod(cluster: Cluster, job: Object, sandbox: PodSettings, repor
             _check_pending(pod, sandbox, waited)
         if waited > (_SLOW if pod else 0.5):
             for event in await _events(cluster, (pod or job)["metadata"]["name"]):
-                news = event.get("message", news)
+                latest = event.get("message", latest)
                 if event.get("reason") == "FailedCreate":
-                    raise SandboxUnavailableError(f"the cluster refused the pod: {news}")
-            if news != told and waited > _SLOW:
-                report(f"waiting for the pod: {(told := news)}")
+                    raise SandboxUnavailableError(f"the cluster refused the pod: {latest}")
+            if latest != reported and waited > _SLOW:
+                report(f"waiting for the pod: {(reported := latest)}")
         await asyncio.sleep(min(0.1 + waited / 10, 2))
     raise SandboxUnavailableError(
-        f"the pod did not start in {sandbox.start_timeout:g} s: {news}",
+        f"the pod did not start in {sandbox.start_timeout:g} s: {latest}",
         "Raise sandbox.start_timeout if it is only slow.",
     )
 
@@ -93,8 +93,8 @@ async def _send_python(cluster: Cluster, pod: Object) -> None:
 
 
 def _check_pending(pod: Object, sandbox: PodSettings, waited: float) -> None:
-    if (unplaced := _condition(pod, "PodScheduled", "False")) and waited > sandbox.schedule_timeout:
-        raise _unplaced(unplaced.get("message", ""), sandbox)
+    if (condition := _condition(pod, "PodScheduled", "False")) and waited > sandbox.schedule_timeout:
+        raise _unschedulable(condition.get("message", ""), sandbox)
     for state in _states(pod, "waiting"):
         if state.get("reason") in _NO_IMAGE:
             raise SandboxUnavailableError(
@@ -103,13 +103,13 @@ def _check_pending(pod: Object, sandbox: PodSettings, waited: float) -> None:
             )
         if state.get("reason", "").endswith("Error"):
             raise SandboxUnavailableError(f"the pod cannot start: {state.get('message', state['reason'])}")
-    if why := _ending(pod):
+    if why := _exit_reason(pod):
         if any(sign in why.lower() for sign in ("python", "no module named", '"/bin/sh"')):
             raise NoPythonError(f"the pod cannot start: {why}")
         raise SandboxUnavailableError(f"the pod cannot start: {why}")
 
 
-def _unplaced(message: str, sandbox: PodSettings) -> SandboxUnavailableError:
+def _unschedulable(message: str, sandbox: PodSettings) -> SandboxUnavailableError:
     cause, fix = "the pod is unschedulable", "Lower sandbox.limits"
     if f"Insufficient {sandbox._gpu_resource}" in message:
         cause, fix = f"sandbox.gpus: no node can give the pod {sandbox._gpus}", "Check the vendor's device plugin"
@@ -118,7 +118,7 @@ def _unplaced(message: str, sandbox: PodSettings) -> SandboxUnavailableError:
     )
 
 
-def _ending(pod: Object) -> str | None:
+def _exit_reason(pod: Object) -> str | None:
     status = pod["status"]
     if disrupted := _condition(pod, "DisruptionTarget", "True"):
         return f"its pod was evicted: {status.get('message') or disrupted.get('message')}"
@@ -134,11 +134,11 @@ def _ending(pod: Object) -> str | None:
     return None
 
 
-async def ending(cluster: Cluster, job: Object) -> str:
+async def exit_reason(cluster: Cluster, job: Object) -> str:
     """Return why the pod ended. This polls, because the cluster notices a little later than we do."""
     for _ in range(25):
         pod = await find_pod(cluster, job)
-        if why := _ending(pod) if pod else "its pod was evicted or deleted":
+        if why := _exit_reason(pod) if pod else "its pod was evicted or deleted":
             if "deleted" in why:
                 await asyncio.sleep(0.5)  # a Job deletes its pod before it records the reason
                 jobs = await to_thread(cluster.find, "job", label_query(job))

@@ -81,8 +81,9 @@ class KubernetesSite(Site):
 
     async def _diagnose(self, streams: Streams) -> str:
         streams.writer.close()
+        stderr = bytes(streams.stderr).decode(errors="replace").strip()
         try:
-            return bytes(streams.stderr).decode(errors="replace").strip() or await pods.ending(self._cluster, self._job)
+            return stderr or await pods.exit_reason(self._cluster, self._job)
         except SandboxUnavailableError as error:
             return error.cause
 

@@ -24,7 +24,7 @@ from augments.core.locks import remove_tree
 from augments.core.state_dir import state_folder, write_whole
 from augments.sandbox.backends.local.copying import Copy
 from augments.sandbox.backends.local.mirroring import has_changed_since, update_tree
-from augments.sandbox.workspace.gitindex import adopt_index
+from augments.sandbox.workspace.gitindex import refresh_index
 from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.paths import join
 from augments.sandbox.workspace.statcache import project_key
@@ -32,7 +32,7 @@ from augments.sandbox.workspace.store import Node, Store, digest_of
 from augments.sandbox.workspace.tree import EMPTY, Row, Tree
 
 BASES = "bases-v1"
-LEAST_PATHS = 500
+MIN_PATHS = 500
 """A smaller project is copied for each sandbox."""
 MAX_IDLE_BASES = 8
 
@@ -41,23 +41,27 @@ class Base:
     def __init__(self, folder: Path) -> None:
         self.folder, self.files = folder, folder / "files"
         self._lock = os.open(folder, os.O_RDONLY)
-        self._facts: dict[str, Any] = {"dependencies": {}, "builds": {}}
+        self._metadata: dict[str, Any] = {"dependencies": {}, "builds": {}}
         self.tree = EMPTY
         """Its files, apart from dependencies and build outputs."""
 
     @property
+    def dependencies(self) -> set[str]:
+        return set(self._metadata["dependencies"])
+
+    @property
     def builds(self) -> tuple[str, ...]:
-        return tuple(self._facts["builds"])
+        return tuple(self._metadata["builds"])
 
     def release(self) -> None:
         os.close(self._lock)
 
-    def _share(self) -> "Base":
+    def _lock_shared(self) -> "Base":
         fcntl.flock(self._lock, fcntl.LOCK_SH)
         os.utime(self.folder)
         return self
 
-    def _is_idle(self) -> bool:
+    def _lock_if_idle(self) -> bool:
         """If so, it is locked for changes."""
         with suppress(BlockingIOError):
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -67,13 +71,13 @@ class Base:
     def _load(self, inventory: Inventory) -> bool:
         """Whether it is as it was left, and the store still has what is needed to compare it with the inventory."""
         with suppress(OSError, ValueError, LookupError, TypeError, StateError):
-            self._facts = json.loads((file := self.folder / "base.json").read_bytes())
-            digest, paths = self._facts["tree"]
+            self._metadata = json.loads((file := self.folder / "base.json").read_bytes())
+            digest, paths = self._metadata["tree"]
             self.tree = inventory.tree if digest == inventory.tree.digest else Tree.stored(digest, paths, Store())
             for _ in self.tree.row_differences(inventory.tree):
                 pass
             is_damaged = partial(has_changed_since, str(self.folder), file.stat().st_ctime_ns)
-            is_there = self._facts["boot"] == _boot() and self.files.is_dir()
+            is_there = self._metadata["boot"] == _boot_id() and self.files.is_dir()
             return is_there and not inventory.once(("damaged", self.folder), is_damaged)
         return False
 
@@ -84,25 +88,25 @@ class Base:
     def _update(self, inventory: Inventory, copies: Mapping[str, Mapping[str, Copy]], stop: threading.Event) -> None:
         """`copies` has the dependencies, and may have the builds. While it is half done, it has no `base.json`."""
         tree = inventory.tree if inventory.is_current else self.tree
-        facts: dict[str, Any] = self._facts | {"tree": [tree.digest, len(tree)], "boot": _boot()} | _signatures(copies)
-        if facts == self._facts:
+        metadata = self._metadata | {"tree": [tree.digest, len(tree)], "boot": _boot_id()} | _signatures(copies)
+        if metadata == self._metadata:
             return
         (self.folder / "base.json").unlink(missing_ok=True)
         file, wanted = self.folder / "stamps", {path: copy for each in copies.values() for path, copy in each.items()}
-        had = marshal.loads(file.read_bytes()) if self._facts["dependencies"] or self.builds else {}
+        had = marshal.loads(file.read_bytes()) if self.dependencies or self.builds else {}
         stamps = {path: had.pop(path) for path in (() if "builds" in copies else self.builds)}
         old = self.tree
-        if old and any(_looks_the_same(before, after) for _, before, after in old.row_differences(tree)):
+        if old and any(_same_size_and_time(before, after) for _, before, after in old.row_differences(tree)):
             indexes = (join(at, ".git/index") for at in inventory.checkouts)
             old = old.updated({path: Node("file", 0) for path in indexes if path in old})
         update_tree(self.files, (old, tree), had, wanted, inventory.written, stop)
         for at, source in inventory.checkouts.items():
             if (index := tree.row(join(at, ".git/index"))) and index != old.row(join(at, ".git/index")):
-                adopt_index(self.files / at, source)
+                refresh_index(self.files / at, source)
         if had.keys() != wanted.keys() or any(had[path] != copy.stamps for path, copy in wanted.items()):
             file.write_bytes(marshal.dumps(stamps | {path: copy.stamps for path, copy in wanted.items()}))
-        write_whole(self.folder / "base.json", json.dumps(facts).encode())
-        self._facts, self.tree = facts, tree
+        write_whole(self.folder / "base.json", json.dumps(metadata).encode())
+        self._metadata, self.tree = metadata, tree
 
 
 def acquire(
@@ -118,11 +122,11 @@ def acquire(
     case it keeps the build outputs that it has, since the host's may have been built from newer sources.
     """
     paths = len(inventory.tree) + sum(len(copy.stamps) for copy in (*dependencies.values(), *builds.values()))
-    if paths < LEAST_PATHS or not (project := project_key(inventory.manifest)):
+    if paths < MIN_PATHS or not (project := project_key(inventory.manifest)):
         return None
     key = digest_of([ascii((project, inventory.manifest.outputs, sorted(inventory.mounts))).encode()])[:32]
     copies = {"dependencies": dependencies} | ({"builds": builds} if inventory.is_current else {})
-    with _turn(key):
+    with _project_lock(key):
         for folder in _folders(f"{key}-*"):
             if base := _reuse(folder, inventory, copies, stop):
                 return base
@@ -137,7 +141,7 @@ def acquire(
             base.files.mkdir()
             base._update(inventory, copies, stop)
             undo.pop_all()
-        return base._share()
+        return base._lock_shared()
 
 
 def _reuse(
@@ -145,22 +149,22 @@ def _reuse(
 ) -> Base | None:
     with ExitStack() as undo:
         undo.callback((base := Base(folder)).release)
-        is_idle, is_whole = base._is_idle(), base._load(inventory)
-        if is_idle and not is_whole:
+        is_idle, is_intact = base._lock_if_idle(), base._load(inventory)
+        if is_idle and not is_intact:
             base._remove()
-        elif is_idle and (inventory.is_current or base._facts["dependencies"].keys() == copies["dependencies"].keys()):
+        elif is_idle and (inventory.is_current or base.dependencies == copies["dependencies"].keys()):
             try:
                 base._update(inventory, copies, stop)
             except OSError:  # making a new one reports the fault, if it is not this base's own
                 base._remove()
                 return None
-        if not (is_whole and _signatures(copies).items() <= base._facts.items()):
+        if not (is_intact and _signatures(copies).items() <= base._metadata.items()):
             return None
         undo.pop_all()
-        return base._share()
+        return base._lock_shared()
 
 
-def _looks_the_same(before: Row | None, after: Row | None) -> bool:
+def _same_size_and_time(before: Row | None, after: Row | None) -> bool:
     """If a file keeps its size and time, and gets its inode again, an adopted index would still call it clean."""
     return bool(before and after and before[0] != "dir" and (before[2], before[4]) == (after[2], after[4]))
 
@@ -169,11 +173,11 @@ def _signatures(copies: Mapping[str, Mapping[str, Copy]]) -> dict[str, dict[str,
     return {kind: {path: copy.signature for path, copy in each.items()} for kind, each in copies.items()}
 
 
-def _boot() -> str:
+def _boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text()
 
 
-def _turn(name: str) -> FileLock:
+def _project_lock(name: str) -> FileLock:
     """The lock under which a base is chosen, changed or removed. A few projects share each."""
     return FileLock(state_folder(BASES) / f"{name[:2]}.lock")
 
@@ -193,9 +197,9 @@ def all_bases() -> list[Path]:
 
 def free(folder: Path, dry_run: bool = False) -> bool:
     """Remove a base unless it is in use."""
-    with suppress(Timeout, FileNotFoundError), _turn(folder.name).acquire(timeout=0), ExitStack() as stack:
+    with suppress(Timeout, FileNotFoundError), _project_lock(folder.name).acquire(timeout=0), ExitStack() as stack:
         stack.callback((base := Base(folder)).release)
-        if base._is_idle():
+        if base._lock_if_idle():
             if not dry_run:
                 base._remove()
             return True

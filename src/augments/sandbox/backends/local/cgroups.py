@@ -70,7 +70,7 @@ def _limit_of(folder: Path, limit: str, version: int) -> float:
     return int(words[0]) / int(words[1]) if words[1:] else int(words[0])
 
 
-def ceiling(limit: str) -> float:
+def inherited_limit(limit: str) -> float:
     """Return the lowest such limit of the caller's cgroup and its ancestors."""
     if not (own := parents().get(limit)):
         return math.inf
@@ -86,7 +86,7 @@ def unified_parent() -> Path | None:
         return None
     if not (own / "cgroup.type").exists():  # the machine's root, and not just the top of a container's namespace
         parent = own
-    elif _is_ours_to_divide(own.parent) and all(_limit_of(own, limit, 2) == math.inf for limit in _CONTROLLERS):
+    elif _is_delegated(own.parent) and all(_limit_of(own, limit, 2) == math.inf for limit in _CONTROLLERS):
         parent = own.parent
     elif systemd.is_running() and own.is_relative_to(systemd.MOUNT) and (systemd.MOUNT / "cgroup.procs").exists():
         parent = systemd.scope(own, _scope_limits)
@@ -103,7 +103,7 @@ def unified_parent() -> Path | None:
     return parent
 
 
-def _is_ours_to_divide(folder: Path) -> bool:
+def _is_delegated(folder: Path) -> bool:
     """True for a service's with `DelegateSubgroup`, and for the top one, such as a container's, if systemd has none."""
     if not os.access(folder / "cgroup.procs", os.W_OK):
         return False
@@ -116,7 +116,7 @@ def _is_ours_to_divide(folder: Path) -> bool:
 
 def _scope_limits() -> list[str]:
     """Sandboxes leave the caller's cgroup for the scope, so the scope gets the caller's limits."""
-    memory, cpus, pids = map(ceiling, ("memory", "cpus", "pids"))
+    memory, cpus, pids = map(inherited_limit, ("memory", "cpus", "pids"))
     quota = [f"CPUQuota={cpus * 100:.2f}%"] if cpus < math.inf else []
     counts = {"MemoryMax": memory, "TasksMax": pids}
     return [*quota, *(f"{name}={int(most) if most < math.inf else 'infinity'}" for name, most in counts.items())]
@@ -124,7 +124,7 @@ def _scope_limits() -> list[str]:
 
 def reserve(session: Path) -> Path | None:
     """Create the sandbox's cgroup v2 if it can have one, so that its first process can start there."""
-    with suppress(SandboxUnavailableError, OSError):  # `obstacle` gives the reason
+    with suppress(SandboxUnavailableError, OSError):  # `why_unavailable` gives the reason
         if parent := unified_parent():
             return _make(session, parent)
     return None
@@ -154,7 +154,7 @@ def create(session: Path, limits: Mapping[str, float]) -> dict[str, Path]:
     return held
 
 
-def obstacle(limit: str) -> SandboxUnavailableError:
+def why_unavailable(limit: str) -> SandboxUnavailableError:
     """Say why `create` could not set this limit, and what to do."""
     try:
         parent = unified_parent()

@@ -26,7 +26,7 @@ _TIMEOUT = 30
 _INHERITED = (b"Umask", b"Uid", b"Gid", b"Groups", b"Cap", b"NoNewPrivs", b"Seccomp", b"Cpus_allowed")
 
 
-def _inheritance() -> tuple[object, ...]:
+def _inherited_state() -> tuple[object, ...]:
     """What a new child would inherit. A server that was started with anything else is out of date."""
     with open("/proc/self/status", "rb", 0) as status, open("/proc/self/cgroup", "rb", 0) as cgroups:
         lines = [line for line in status.read().splitlines() if line.startswith(_INHERITED)] + [cgroups.read()]
@@ -42,8 +42,8 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 
 
 class _Server:
-    def __init__(self, inheritance: tuple[object, ...]) -> None:
-        self.inheritance = inheritance
+    def __init__(self, state: tuple[object, ...]) -> None:
+        self.state = state
         self._admitted: Path | None = None
         self._admitting = threading.Lock()
         self.requests, theirs = _socket_pair()
@@ -96,10 +96,10 @@ def admit(parent: Path) -> None:
 
 def _current() -> _Server:
     global _server
-    inheritance = _inheritance()
-    if _server and _server.inheritance != inheritance:
+    state = _inherited_state()
+    if _server and _server.state != state:
         stop(_server)
-    _server = _server or _Server(inheritance)
+    _server = _server or _Server(state)
     return _server
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from augments.core.errors import SandboxUnavailableError
-from augments.sandbox.backends.local.cgroups import ceiling, obstacle
+from augments.sandbox.backends.local.cgroups import inherited_limit, why_unavailable
 from augments.sandbox.backends.local.runners import Confiner
 from augments.sandbox.session.site import DEFAULT_LIMITS, LEAST_LIMITS, Limits, describe_limit
 
@@ -83,7 +83,7 @@ def _without_cgroup(plan: LimitPlan, name: str, value: float, fallbacks: Fallbac
 
 def local_defaults() -> dict[str, float]:
     """Return the default limits. If this process has a cgroup memory limit, that counts as the machine's memory."""
-    memory = min(DEFAULT_LIMITS["memory"], max(ceiling("memory") / 2, LEAST_LIMITS["memory"]))
+    memory = min(DEFAULT_LIMITS["memory"], max(inherited_limit("memory") / 2, LEAST_LIMITS["memory"]))
     return DEFAULT_LIMITS | {"memory": int(memory) >> 20 << 20}
 
 
@@ -107,7 +107,7 @@ _OBSTACLES = {
 
 
 def _refusal(name: str) -> SandboxUnavailableError:
-    why = obstacle(name)
+    why = why_unavailable(name)
     return SandboxUnavailableError(
         f"limits.{name} cannot be enforced here: {why.cause}, and {_OBSTACLES[name]}.",
         f"{why.fix or 'Run where a cgroup is writable.'} Or leave the limit out.",

@@ -128,7 +128,7 @@ async def _examine(session: SandboxSession) -> list[Check]:
     checks = await examine(session)
     lacking = [name for name, means in site.enforcement.limits.items() if "(cgroup)" not in (means or "")]
     if lacking and not IS_MACOS:
-        checks.append(replace(Check.failure("cgroup", cgroups.obstacle(lacking[0])), required=False))
+        checks.append(replace(Check.failure("cgroup", cgroups.why_unavailable(lacking[0])), required=False))
     return [*checks, *site.shared.describe(site.view.unusable)]
 
 

@@ -39,17 +39,17 @@ _APPARMOR_FIX = (
 )
 _LANDLOCK = "Or accept the weaker Landlock runner by name: `runner: landlock` under `sandbox`, or --runner landlock."
 
-_proven: dict[tuple[object, ...], list[str]] = {}
+_passed: dict[tuple[object, ...], list[str]] = {}
 """For each runner that has passed, the keys of `probes.LACKS` that it failed."""
 _overlays: dict[tuple[object, ...], bool] = {}
 _renames: dict[tuple[object, ...], bool] = {}
 _failed: set[Confiner] = set()
-_one_at_a_time = threading.RLock()
+_lock = threading.RLock()
 
 
 def _after_fork() -> None:
-    global _one_at_a_time
-    _one_at_a_time = threading.RLock()
+    global _lock
+    _lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -76,7 +76,7 @@ def choose(name: str, unconfined: bool = False, runners: Mapping[str, Confiner] 
     if name != "auto" and name not in native_runners():
         raise SandboxUnavailableError(f"this system has no {name} runner; choose from {', '.join(native_runners())}")
     failures = {}
-    with _one_at_a_time:
+    with _lock:
         for runner in _candidates(name, runners):
             if (failure := try_runner(runner)) is None:
                 return runner
@@ -100,14 +100,14 @@ def _advice(failed: Collection[str]) -> str:
 def _candidates(name: str, runners: Mapping[str, Confiner]) -> list[Confiner]:
     """A runner that has failed, or is sure to, goes last, so that no sandbox waits for it to fail."""
     names = [n for n in runners if n != "landlock"] if name == "auto" else [name]
-    hopeless = _failed | ({runners["namespaces"]} if only_bubblewrap_may_mount() else set())
-    return sorted((runners[n] for n in names if n in native_runners()), key=hopeless.__contains__)
+    failing = _failed | ({runners["namespaces"]} if only_bubblewrap_may_mount() else set())
+    return sorted((runners[n] for n in names if n in native_runners()), key=failing.__contains__)
 
 
 def is_chosen(name: str) -> bool:
     """True if `choose` has no self-test left to run."""
     with suppress(SandboxUnavailableError):
-        return any(_identity(runner) in _proven for runner in _candidates(name, RUNNERS)[:1])
+        return any(_identity(runner) in _passed for runner in _candidates(name, RUNNERS)[:1])
     return False
 
 
@@ -118,9 +118,9 @@ def _identity(runner: Confiner) -> tuple[object, ...]:
 def try_runner(runner: Confiner) -> str | None:
     """Why this runner does not work, or None if it does. Success is remembered for the process."""
     try:
-        with _one_at_a_time:
-            if _identity(runner) not in _proven:
-                _proven[_identity(runner)] = _self_test(runner)
+        with _lock:
+            if _identity(runner) not in _passed:
+                _passed[_identity(runner)] = _self_test(runner)
     except (SandboxUnavailableError, OSError, subprocess.TimeoutExpired) as error:
         _failed.add(runner)
         return "the self-test did not finish" if isinstance(error, subprocess.TimeoutExpired) else str(error)
@@ -130,7 +130,7 @@ def try_runner(runner: Confiner) -> str | None:
 
 def lacks(runner: Confiner) -> dict[str, str]:
     """Return the part of `probes.LACKS` that applies to a runner that has passed its self-test."""
-    return {} if runner.has_namespaces else {name: probes.LACKS[name] for name in _proven.get(_identity(runner), ())}
+    return {} if runner.has_namespaces else {name: probes.LACKS[name] for name in _passed.get(_identity(runner), ())}
 
 
 def try_ahead(name: str = "auto") -> None:
@@ -190,7 +190,7 @@ def _run_with_overlay(runner: Confiner, binds: list[Bind], program: str, *argume
     failures = (StateError, SandboxUnavailableError, subprocess.TimeoutExpired)
     with suppress(*failures), tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
         Path(name, "lower/folder").mkdir(parents=True)
-        said = _run(runner, [*binds, _trial(name)], rewrite + program, *arguments)
+        said = _run(runner, [*binds, _test_overlay(name)], rewrite + program, *arguments)
         _overlays[_overlay_key(runner)] = Path(name, "layers/0/upper/new").exists()
         return said
     said = _run(runner, binds, program, *arguments)
@@ -199,7 +199,7 @@ def _run_with_overlay(runner: Confiner, binds: list[Bind], program: str, *argume
     return said
 
 
-def _trial(folder: str) -> Bind:
+def _test_overlay(folder: str) -> Bind:
     return Bind(f"{folder}/lower", "/trial", True, f"{folder}/layers/0")
 
 
@@ -216,6 +216,6 @@ def can_rename_in_overlay(runner: Confiner) -> bool:
         with tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
             Path(name, "lower/old").mkdir(parents=True)
             with suppress(SandboxUnavailableError, subprocess.TimeoutExpired):
-                _run(runner, [_trial(name), Bind(worker.__path__[0], "/code/worker")], _RENAME)
+                _run(runner, [_test_overlay(name), Bind(worker.__path__[0], "/code/worker")], _RENAME)
             _renames[key] = Path(name, "layers/0/upper/new").is_dir()
     return _renames[key]

@@ -20,9 +20,9 @@ from augments.core.errors import SandboxUnavailableError
 MOUNT = Path("/sys/fs/cgroup")
 _HELPERS = "helpers"
 """The cgroup for the shell and the fork server. A cgroup whose children have limits can have no processes itself."""
-_HOLD = b'exec 3<&0; (read -r file && { read -r end; echo 1 >"$file"; }) <&3 >/dev/null 2>&1 & echo $!; exit\n'
+_KEEP_ALIVE = b'exec 3<&0; (read -r file && { read -r end; echo 1 >"$file"; }) <&3 >/dev/null 2>&1 & echo $!; exit\n'
 _TIMEOUT = 30
-_LOG_IN = (
+_LOGIN_ADVICE = (
     "Log in as this user, with ssh or `machinectl shell` and not `su`, or run `sudo loginctl enable-linger $USER`. "
     "Debian and Ubuntu also need the packages libpam-systemd and dbus-user-session."
 )
@@ -58,7 +58,7 @@ def scope(own: Path, properties: Callable[[], Sequence[str]]) -> Path:
             except SandboxUnavailableError as error:
                 found = error
             except (OSError, subprocess.TimeoutExpired) as error:
-                found = SandboxUnavailableError(f"systemd gave no scope: {error}", _LOG_IN if os.geteuid() else "")
+                found = _failure(f"systemd gave no scope: {error}")
             _scopes[key] = found
     if isinstance(found, Path):
         return found
@@ -73,14 +73,14 @@ def _create(own: Path, properties: Sequence[str]) -> Path:
     theirs, ours = os.pipe()
     _pipes.append(ours)
     try:
-        os.write(ours, _HOLD)
+        os.write(ours, _KEEP_ALIVE)
         holder = int(_call("systemd-run", *options, "/bin/sh", stdin=theirs))
         folder = MOUNT / Path(f"/proc/{holder}/cgroup").read_text().partition("0::/")[2].strip()
         if folder.name != unit or ".." in folder.parts:
             raise SandboxUnavailableError("systemd's scope is outside this cgroup namespace")
         (folder / _HELPERS).mkdir()
         # Where launches will need busctl, this shows that it works.
-        (_move if _can_move(own, folder) else _ask_to_move)(holder, folder / _HELPERS)
+        (_move if _can_move(own, folder) else _move_through_systemd)(holder, folder / _HELPERS)
         os.write(ours, os.fsencode(f"{folder}/cgroup.kill\n"))
     except BaseException:
         _pipes.remove(ours)
@@ -89,6 +89,10 @@ def _create(own: Path, properties: Sequence[str]) -> Path:
     finally:
         os.close(theirs)
     return folder
+
+
+def _failure(cause: str) -> SandboxUnavailableError:
+    return SandboxUnavailableError(cause, _LOGIN_ADVICE if os.geteuid() else "")
 
 
 def _runtime_folder() -> str:
@@ -103,7 +107,7 @@ def _check_manager(own: Path) -> None:
         try:
             manager.connect(f"{_runtime_folder()}/systemd/private")
         except OSError:
-            raise SandboxUnavailableError("no systemd runs for this user", _LOG_IN if user else "") from None
+            raise _failure("no systemd runs for this user") from None
         if not struct.unpack("3i", manager.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]:
             raise SandboxUnavailableError("systemd is outside this PID namespace")
     in_system_service = f"user-{user}.slice" not in own.parts and any(part.endswith(".service") for part in own.parts)
@@ -133,7 +137,7 @@ def _call(program: str, *arguments: str, stdin: int = subprocess.DEVNULL) -> str
         timeout=_TIMEOUT,
     )
     if done.returncode:
-        raise SandboxUnavailableError(f"{program} failed: {done.stderr.strip()}", _LOG_IN if os.geteuid() else "")
+        raise _failure(f"{program} failed: {done.stderr.strip()}")
     return done.stdout
 
 
@@ -146,7 +150,7 @@ def _move(pid: int, cgroup: Path) -> None:
     (cgroup / "cgroup.procs").write_text(str(pid))
 
 
-def _ask_to_move(pid: int, cgroup: Path) -> None:
+def _move_through_systemd(pid: int, cgroup: Path) -> None:
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
     method = ["AttachProcessesToUnit", "ssau", cgroup.parent.name, f"/{cgroup.name}", "1", str(pid)]
     _call("busctl", "call", *manager, *method)
@@ -158,7 +162,7 @@ def move(pid: int, cgroup: Path) -> None:
         try:
             _move(pid, cgroup)
         except PermissionError:
-            _ask_to_move(pid, cgroup)
+            _move_through_systemd(pid, cgroup)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SandboxUnavailableError(f"the sandbox cannot enter its cgroup: {error}") from error
 

@@ -35,10 +35,11 @@ def _creation_time(folder: Path) -> Any:
     return _uv_timestamp(seconds * 10**9 + nanoseconds)
 
 
-def _facts(project: Path, note: dict[str, Any], pin: Callable[[Path], Path] = Path) -> dict[str, Any]:
+def _current_record(project: Path, record: dict[str, Any], pin: Callable[[Path], Path] = Path) -> dict[str, Any]:
     changed = max((project / name).stat().st_ctime_ns for name in _WATCHED if (project / name).is_file())
-    folders = {name: made and _creation_time(pin(project / name)) for name, made in note.get("directories", {}).items()}
-    return note | {"timestamp": _uv_timestamp(changed)} | ({"directories": folders} if folders else {})
+    listed = record.get("directories", {})
+    folders = {name: made and _creation_time(pin(project / name)) for name, made in listed.items()}
+    return record | {"timestamp": _uv_timestamp(changed)} | ({"directories": folders} if folders else {})
 
 
 def update(venv: Path, destination: Path, copies: Mapping[str, Path], pin: Callable[[Path], Path]) -> None:
@@ -49,10 +50,10 @@ def update(venv: Path, destination: Path, copies: Mapping[str, Path], pin: Calla
     for origin in venv.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # then uv rebuilds, as it would have
             project = Path(os.path.realpath(unquote(urlsplit(json.loads(small_file(origin))["url"]).path)))
-            note = json.loads(small_file(file := origin.with_name("uv_cache.json")))
+            record = json.loads(small_file(file := origin.with_name("uv_cache.json")))
             top = max((top for top in copies if is_under(str(project), top)), key=len)
             copy = copies[top] / project.relative_to(top)
             same = all(small_file(project / name) == small_file(copy / name) for name in _WATCHED)
-            if same and file.resolve() == file and note == _facts(project, note):
+            if same and file.resolve() == file and record == _current_record(project, record):
                 (target := destination / file.relative_to(venv)).parent.mkdir(parents=True, exist_ok=True)
-                target.write_text(json.dumps(_facts(copy, note, pin)))
+                target.write_text(json.dumps(_current_record(copy, record, pin)))

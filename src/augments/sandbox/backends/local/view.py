@@ -13,7 +13,7 @@ from augments.sandbox.backends.local.runners import Confiner
 from augments.sandbox.backends.local.self_test import can_overlay
 from augments.sandbox.backends.local.toolchains.links import upwards
 from augments.sandbox.backends.local.toolchains.plan import Location, SharePlan
-from augments.sandbox.backends.local.toolchains.survey import names_in
+from augments.sandbox.backends.local.toolchains.tracking import names_in
 from augments.sandbox.backends.mounts import Bind
 
 RESERVED = ("/proc", "/dev", "/sandbox")

@@ -37,9 +37,9 @@ class WorkerProcess:
     async def start(self, spawn: Callable[[], Popen[bytes] | ForkedProcess]) -> WorkerConnection:
         """Only a few workers start at a time, each until its first output. Hundreds would starve the running ones."""
         loop = asyncio.get_running_loop()
-        turns = _STARTING.setdefault(id(loop), asyncio.Semaphore(2 * (os.cpu_count() or 1)))
-        await turns.acquire()
-        self._starting.callback(turns.release)
+        slots = _STARTING.setdefault(id(loop), asyncio.Semaphore(2 * (os.cpu_count() or 1)))
+        await slots.acquire()
+        self._starting.callback(slots.release)
         await on_thread(lambda: setattr(self, "_process", spawn()))
         return await despite_cancellation(self._connect())
 

@@ -42,7 +42,7 @@ _SSH_FAILED = 255
 _CLOSED = re.compile("Connection (closed|reset) by")
 
 
-class TurnedAwayError(SandboxUnavailableError):
+class ServerBusyError(SandboxUnavailableError):
     """The server closed the connection and gave no reason, as a busy one does."""
 
 
@@ -86,27 +86,27 @@ def first_line(greeting: str, timeout: int) -> bytes:
     return f"{'; '.join(steps)}\n".encode()
 
 
-def failure(settings: SshSettings, code: int | None, said: str) -> SandboxUnavailableError:
+def failure(settings: SshSettings, code: int | None, stderr: str) -> SandboxUnavailableError:
     """Explain why the supervisor never started. `code` is None if `ssh` is still running."""
     host, ssh = settings.host, shlex.join(word for word in _destination(settings) if word != "--")
     if code is None:
-        cause = f"{host} did not start Python within twice sandbox.link_timeout\n{said}".strip()
+        cause = f"{host} did not start Python within twice sandbox.link_timeout\n{stderr}".strip()
         return SandboxUnavailableError(cause, "Check that its shell's start-up files do not read input or wait.")
     if code < 0:
-        return SandboxUnavailableError(f"the link to {host} was ended: {said or f'ssh got signal {-code}'}")
+        return SandboxUnavailableError(f"the link to {host} was ended: {stderr or f'ssh got signal {-code}'}")
     if code != _SSH_FAILED:
         fix = "It needs Linux, with a complete Python 3.8 or later. If that is not `python3`, set sandbox.python."
-        return SandboxUnavailableError(f"the sandbox cannot start on {host}: {said or f'exit code {code}'}", fix)
-    if "IDENTIFICATION HAS CHANGED" in said:
-        details = "\n".join(line for line in said.splitlines() if line.startswith(("SHA256:", "Offending")))
+        return SandboxUnavailableError(f"the sandbox cannot start on {host}: {stderr or f'exit code {code}'}", fix)
+    if "IDENTIFICATION HAS CHANGED" in stderr:
+        details = "\n".join(line for line in stderr.splitlines() if line.startswith(("SHA256:", "Offending")))
         return SandboxUnavailableError(
             f"the host key of {host} has changed, so someone may be intercepting the connection\n{details}",
             "If you know why it changed, remove the old key with `ssh-keygen -R`. "
             f"Then check and accept the new one: ssh -o StrictHostKeyChecking=ask {ssh}",
         )
-    if said and all(map(_CLOSED.search, said.splitlines())):
+    if stderr and all(map(_CLOSED.search, stderr.splitlines())):
         fix = f"If `ssh {ssh} true` works, the server is busy: raise MaxStartups in its sshd_config."
-        return TurnedAwayError(f"ssh cannot log in to {host}: {said}", fix)
+        return ServerBusyError(f"ssh cannot log in to {host}: {stderr}", fix)
     fixes = {
         "Host key verification failed": "Check and accept its key once: ssh -o StrictHostKeyChecking=ask "
         f"-o NoHostAuthenticationForLocalhost=no {ssh}\nIts UserKnownHostsFile must be a real file, not /dev/null.",
@@ -114,5 +114,5 @@ def failure(settings: SshSettings, code: int | None, said: str) -> SandboxUnavai
         "Install your key there with `ssh-copy-id`, and unlock it with `ssh-add`.",
         "command-line": "It needs OpenSSH 8.7 or later on this machine.",
     }
-    fix = next((fix for sign, fix in fixes.items() if sign in said), f"Check that this works: ssh {ssh} true")
-    return SandboxUnavailableError(f"ssh cannot log in to {host}: {said}", fix)
+    fix = next((fix for sign, fix in fixes.items() if sign in stderr), f"Check that this works: ssh {ssh} true")
+    return SandboxUnavailableError(f"ssh cannot log in to {host}: {stderr}", fix)

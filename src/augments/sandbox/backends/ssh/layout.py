@@ -46,7 +46,7 @@ class Machine:
     port: int
     """That of a server on its loopback, for the self-test."""
 
-    def shown(self, host: str, drivers: Sequence[Bind]) -> list[Bind]:
+    def read_only_binds(self, host: str, drivers: Sequence[Bind]) -> list[Bind]:
         """Return the read-only binds. Raise if one would show the user's home, their keys or another sandbox."""
         for path in self.absent:
             raise SandboxUnavailableError(f"sandbox.read_paths: {host} has no {path}")

@@ -2,10 +2,8 @@
 
 import asyncio
 import errno
-import os
 import random
 import secrets
-import signal
 import threading
 import zlib
 from collections import deque
@@ -19,6 +17,7 @@ from weakref import WeakValueDictionary
 from augments.core.errors import SandboxLostError, SandboxUnavailableError
 from augments.core.tasks import active_timeout, by_size, despite_cancellation, on_thread
 from augments.core.text import printable
+from augments.sandbox.backends.local import worker_process
 from augments.sandbox.backends.ssh import client
 from augments.sandbox.backends.ssh.remote import PING, SUPERVISOR, WORKER, message, pack, parse_message
 from augments.sandbox.backends.ssh.settings import SshSettings
@@ -28,7 +27,7 @@ from augments.sandbox.worker import frames
 
 _LOGINS_AT_ONCE = 8
 """By default, sshd starts to turn connections away when 10 have not yet logged in."""
-_PAUSES = (0.25, 0.5, 1.0, 2.0)
+_RETRY_DELAYS = (0.25, 0.5, 1.0, 2.0)
 """Seconds before each new try of a connection that was turned away. Other programs use those 10 places too."""
 _logins: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
 
@@ -37,12 +36,12 @@ _logins: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Sema
 async def connect(settings: SshSettings) -> AsyncIterator["Link"]:
     """On exit, the supervisor has removed what it made, unless the link is lost. Then it does so on its own."""
     logins = _logins.setdefault((asyncio.get_running_loop(), settings.host), asyncio.Semaphore(_LOGINS_AT_ONCE))
-    for pause in (*_PAUSES, None):
+    for pause in (*_RETRY_DELAYS, None):
         link = Link(settings)
         try:
             async with logins:
                 await link.open()
-        except client.TurnedAwayError:
+        except client.ServerBusyError:
             if pause is None:
                 raise
         else:
@@ -54,7 +53,7 @@ async def connect(settings: SshSettings) -> AsyncIterator["Link"]:
 
 
 @asynccontextmanager
-async def explaining(step: str) -> AsyncIterator[None]:
+async def attempting(step: str) -> AsyncIterator[None]:
     """Report a request that fails, or a link that is lost, as an unavailable sandbox."""
     try:
         yield
@@ -73,7 +72,7 @@ class Link:
         self._writing: threading.Thread | None = None
         self._reading: asyncio.Task[None] | None = None
         self._queued = self._written = 0
-        self._greeted, self._said = threading.Event(), Capture(4000)
+        self._greeted, self._errors = threading.Event(), Capture(4000)
         self._ready: asyncio.Future[None] = self._loop.create_future()
         self._waiting: deque[asyncio.Future[tuple[int, bytearray] | None]] = deque()
         self.output: asyncio.StreamReader | None = None
@@ -105,7 +104,7 @@ class Link:
         return reader
 
     def _stderr(self) -> str:
-        lines = bytes(self._said).decode(errors="replace").strip().splitlines()
+        lines = bytes(self._errors).decode(errors="replace").strip().splitlines()
         return "\n".join(printable(line) for line in lines if line)
 
     def _write(self, greeting: str) -> None:
@@ -134,20 +133,20 @@ class Link:
     async def _read(self, stdout: asyncio.StreamReader, stderr: asyncio.StreamReader, greeting: bytes) -> None:
         async def collect() -> None:
             while data := await stderr.read(frames.CHUNK):
-                self._said.add(data)
+                self._errors.add(data)
 
         collecting, problem = asyncio.create_task(collect()), ""
         try:
             await stdout.readuntil(greeting)  # what comes before it is from the shell's start-up files
             self._greeted.set()
             self._ready.set_result(None)
-            self._said = Capture(4000)
+            self._errors = Capture(4000)
             await self._deliver(stdout)
         except asyncio.IncompleteReadError:
             pass
         except (asyncio.LimitOverrunError, frames.ProtocolError):
             problem = "its shell's start-up files print over 1 MiB, or start a program that keeps printing"
-            self._said.add(problem.encode())
+            self._errors.add(problem.encode())
             self._kill()
         finally:
             await asyncio.wait([collecting], timeout=2)  # a ProxyCommand can hold the pipe open
@@ -158,11 +157,11 @@ class Link:
     async def _deliver(self, stdout: asyncio.StreamReader) -> None:
         reader, answer = frames.FrameReader(), bytearray()
         while data := await stdout.read(frames.MAX_PAYLOAD):
-            for lane, kind, payload in reader.feed(data):
-                if lane == WORKER:
+            for stream_id, kind, payload in reader.feed(data):
+                if stream_id == WORKER:
                     self._from_worker(kind, payload)
                     continue
-                if lane != SUPERVISOR or not self._waiting:
+                if stream_id != SUPERVISOR or not self._waiting:
                     raise frames.ProtocolError("a frame for no request")
                 answer += payload
                 if kind != frames.DATA:
@@ -222,8 +221,7 @@ class Link:
 
     def _kill(self) -> None:
         if self._process and self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):  # macOS refuses it for a group of zombies
-                os.killpg(self._process.pid, signal.SIGKILL)
+            worker_process.kill(self._process)
 
     async def _reap(self) -> None:
         assert self._process
@@ -249,9 +247,8 @@ class Link:
         await (self._reading or self._reap())
         if self._writing:
             await on_thread(self._writing.join, 2)
-            return
-        for file in filter(None, (self._process.stdin, self._process.stdout, self._process.stderr)):
-            file.close()
+        else:
+            worker_process.close(self._process)
 
 
 class WorkerInput(asyncio.WriteTransport):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Literal
 
 from augments.core.errors import SandboxUnavailableError
-from augments.sandbox.backends.ssh.link import connect, explaining
+from augments.sandbox.backends.ssh.link import attempting, connect
 from augments.sandbox.backends.ssh.settings import SshSettings
 from augments.sandbox.backends.ssh.site import SshSite
 from augments.sandbox.session.health import Check, Health, examine
@@ -40,7 +40,7 @@ class SshSandbox(SshSettings):
 
     async def sweep(self) -> list[str]:
         """This also empties the remote machine's cache."""
-        async with connect(self) as link, explaining(f"sweep {self.host}"):
+        async with connect(self) as link, attempting(f"sweep {self.host}"):
             swept = await link.ask("sweep", parent=self.folder)
         removed = [f"sandbox {name}" for name in swept["sandboxes"]]
         removed += [f"{swept['freed']:,} bytes of cached files"] * bool(swept["freed"])

@@ -18,7 +18,7 @@ from augments.sandbox.backends.local import apparmor, probes, runners
 from augments.sandbox.backends.local.policy import BASE_ENVIRONMENT, SYSTEM_GLOBS, SYSTEM_PATH, Confinement, is_under
 from augments.sandbox.backends.mounts import Bind
 from augments.sandbox.backends.ssh.layout import PRIVATE, PROGRAMS, Machine
-from augments.sandbox.backends.ssh.link import Link, WorkerInput, explaining
+from augments.sandbox.backends.ssh.link import Link, WorkerInput, attempting
 from augments.sandbox.backends.ssh.settings import SshSettings
 from augments.sandbox.session.bootstrap import BOOTSTRAP, WorkerConnection
 from augments.sandbox.session.sandbox import Report
@@ -27,10 +27,10 @@ from augments.sandbox.workspace.inventory import Inventory
 from augments.sandbox.workspace.store import Node, Store, head_of
 from augments.sandbox.workspace.tree import Row
 
-_AHEAD = 8
+_BATCHES_IN_FLIGHT = 8
 """How many batches of file contents may be on their way at once."""
 _NEEDS_ROOM = " It needs room for the workspace twice. Set sandbox.folder to a larger disk."
-_WORTH_TELLING = 1_000_000
+_REPORTED_SIZE = 1_000_000
 """The user is told of an upload of this many bytes, since it may take long."""
 _FIX = "It needs Linux 5.12 or later, or bubblewrap, and user namespaces: see the sysctl user.max_user_namespaces."
 _APPARMOR_FIX = f"""\
@@ -55,7 +55,7 @@ class SshSite(Site):
     async def prepare(self) -> None:
         settings, ask = self._settings, self._link.ask
         folders = [*PRIVATE, "workspace", "etc", "bin", "trial/workspace", "trial/shown"]
-        async with explaining(f"lay out the sandbox on {self._host}"):
+        async with attempting(f"lay out the sandbox on {self._host}"):
             self._gpus = gpus = (
                 choose_gpus(settings.gpus, await ask("gpus"), self._host) if settings.gpus else GpuPlan()
             )
@@ -63,7 +63,7 @@ class SshSite(Site):
                 "open", parent=settings.folder, folders=folders, system=SYSTEM_GLOBS, read_paths=settings.read_paths
             )
             self.machine = machine = Machine(**found)
-            self._shown = machine.shown(self._host, gpus.binds)
+            self._read_only = machine.read_only_binds(self._host, gpus.binds)
             values = settings.limits.resolve(machine.default_limits())
             files = machine.accounts() | {"trial/shown/file": "", "trial/secret": ""}
             held = await ask("prepare", files=files, links={"bin/python3": machine.python}, limits=values)
@@ -94,7 +94,7 @@ class SshSite(Site):
     async def _try(self, runner: str) -> str | None:
         trial = f"{self.machine.folder}/trial"
         binds = [Bind(path := f"{trial}/{name}", path, name == "workspace") for name in ("workspace", "shown")]
-        confinement = Confinement([*self._shown, *binds], "/", {})
+        confinement = Confinement([*self._read_only, *binds], "/", {})
         words = self._command(runner, confinement, probes.SHORT_PROBE, trial, str(self.machine.port))
         result = await self._link.ask("try", words=words)
         if result["code"]:
@@ -109,7 +109,7 @@ class SshSite(Site):
         return None if self._watched_memory else self._link.memory_kills
 
     def _disk_use(self) -> tuple[list[str], list[str]]:
-        return [*PRIVATE.values()], [bind.target for bind in self._shown]
+        return [*PRIVATE.values()], [bind.target for bind in self._read_only]
 
     def _setting_for(self, program: str) -> str:
         return f"install it on {self._host}, and list its folder in `sandbox.read_paths` unless that is in /usr"
@@ -122,16 +122,16 @@ class SshSite(Site):
             stopping[:] = stopping or [asyncio.create_task(self._stop(writer))]
             return await despite_cancellation(stopping[0])
 
-        binds, gpus = [*self._shown, *self.machine.own(read_only)], self._gpus
+        binds, gpus = [*self._read_only, *self.machine.own(read_only)], self._gpus
         confinement = Confinement(
             binds, ROOT, {}, limits.options, resident=True, devices=gpus.devices, kernel_files=gpus.kernel_files
         )
-        points = [self.machine.folder + bind.target for bind in self._shown if is_under(bind.target, "/tmp")]
+        points = [self.machine.folder + bind.target for bind in self._read_only if is_under(bind.target, "/tmp")]
         reader = link.output = asyncio.StreamReader()
         link.memory_kills = 0
         writer = asyncio.StreamWriter(WorkerInput(link), asyncio.Protocol(), None, asyncio.get_running_loop())
         try:
-            async with explaining(f"start the worker on {self._host}"):
+            async with attempting(f"start the worker on {self._host}"):
                 words = self._command(self._runner, confinement, limits.rlimit_code() + BOOTSTRAP)
                 await link.ask("launch", words=words, mount_points=points)
             yield WorkerConnection(reader, writer, stop)
@@ -162,12 +162,12 @@ class SshSite(Site):
         link = self._link
         listed = await by_size(len(rows), lambda: [(path, *row[:4], when(path, row)) for path, row in rows.items()])
         missing = [Node(*listed[index][1:5]) for index in await link.ask("plan", rows=listed)]
-        if (size := sum(node.size for node in missing)) >= _WORTH_TELLING:
+        if (size := sum(node.size for node in missing)) >= _REPORTED_SIZE:
             self._report(f"sending {size / 1e6:,.1f} MB to {self._host}")
         contents, sent = _contents(missing), deque[asyncio.Future[Any]]()
         while batch := await on_thread(head_of, contents):
             sent.append(await link.request("store", batch))
-            if len(sent) >= _AHEAD:
+            if len(sent) >= _BATCHES_IN_FLIGHT:
                 await link.result(sent.popleft())
         for waiter in sent:
             await link.result(waiter)

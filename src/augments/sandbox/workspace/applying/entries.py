@@ -39,12 +39,12 @@ class Entry(NamedTuple):
     """None for a new one, which belongs to the user and follows their umask."""
 
 
-def same(one: Node | None, other: Node | None) -> bool:
+def same_content(one: Node | None, other: Node | None) -> bool:
     """Whether kind and content are equal. Modes are ignored."""
     return (one and (one.kind, one.content)) == (other and (other.kind, other.content))
 
 
-def status(path: str) -> os.stat_result | None:
+def try_stat(path: str) -> os.stat_result | None:
     """Unlike `os.path.lexists`, this does not treat an I/O error as a missing file."""
     try:
         return os.lstat(path)
@@ -54,12 +54,12 @@ def status(path: str) -> os.stat_result | None:
 
 def is_folder(path: str) -> bool:
     """False for a link to a folder."""
-    return bool((found := status(path)) and stat.S_ISDIR(found.st_mode))
+    return bool((found := try_stat(path)) and stat.S_ISDIR(found.st_mode))
 
 
 def read_entry(path: str, store: Store) -> Entry | None:
     """Store a file's content, and return its entry. Anything but a file or a link is returned as a folder."""
-    if (found := status(path)) is None:
+    if (found := try_stat(path)) is None:
         return None
     mode = stat.S_IMODE(found.st_mode)
     if stat.S_ISLNK(found.st_mode):
@@ -68,16 +68,16 @@ def read_entry(path: str, store: Store) -> Entry | None:
     return Entry(node, Metadata(found.st_uid, found.st_gid, _attributes(path)))
 
 
-def holds(path: str, node: Node | None) -> bool:
+def has_content(path: str, node: Node | None) -> bool:
     """Whether the path has this content right now. For None, it must have no file; a folder may be there."""
-    before = status(path)
+    before = try_stat(path)
     if before is None or stat.S_ISDIR(before.st_mode):
         return node is None
     if node is None or node.kind == "link":
         return node is not None and stat.S_ISLNK(before.st_mode) and os.readlink(path) == node.content
     if not stat.S_ISREG(before.st_mode) or before.st_size != node.size or digest_of(blocks(path)) != node.content:
         return False
-    after = status(path)  # it may have been saved while it was read
+    after = try_stat(path)  # it may have been saved while it was read
     return after is not None and (before.st_size, before.st_ctime_ns) == (after.st_size, after.st_ctime_ns)
 
 

@@ -5,7 +5,7 @@ Changes list only files, and say only whether each is executable.
 
 import os
 
-from augments.sandbox.workspace.applying.entries import Entry, Metadata, read_entry, same, status
+from augments.sandbox.workspace.applying.entries import Entry, Metadata, read_entry, same_content, try_stat
 from augments.sandbox.workspace.applying.writes import Writes, above, folders_to, is_real_folder
 from augments.sandbox.workspace.store import Node, Store
 
@@ -16,7 +16,7 @@ def with_executable(mode: int, wanted: bool) -> int:
     return mode | (mode & 0o444) >> 2 if wanted else mode & ~0o111
 
 
-def _readers(mode: int) -> int:
+def _reader_mask(mode: int) -> int:
     """All permissions, for the owner and for whoever else may read it."""
     return 0o700 | (0o070 if mode & 0o040 else 0) | (0o007 if mode & 0o004 else 0)
 
@@ -24,10 +24,10 @@ def _readers(mode: int) -> int:
 def new_entry(node: Node, old: Entry | None, restored: Metadata | None) -> Entry:
     """A file keeps the metadata of the one it replaces. A new one gets no wider permissions than in the sandbox."""
     if old and old.metadata and old.node.kind == node.kind:
-        return Entry(node, old.metadata if same(old.node, node) else old.metadata.for_new_content())
+        return Entry(node, old.metadata if same_content(old.node, node) else old.metadata.for_new_content())
     if restored or node.kind == "link":
         return Entry(node, restored)
-    return Entry(node._replace(mode=_readers(node.mode) & (0o777 if node.mode & 0o100 else 0o666)))
+    return Entry(node._replace(mode=_reader_mask(node.mode) & (0o777 if node.mode & 0o100 else 0o666)))
 
 
 def follow_renames(writes: Writes) -> None:
@@ -46,7 +46,8 @@ def follow_renames(writes: Writes) -> None:
         if source := by_both.get((node.content, name)) or by_content.get(node.content):
             path, (old, metadata) = source
             mode = with_executable(old.mode, not old.mode & 0o100) if (old.mode ^ node.mode) & 0o100 else old.mode
-            writes.steps[index] = step._replace(new=Entry(node._replace(mode=mode & _readers(node.mode)), metadata))
+            mode &= _reader_mask(node.mode)
+            writes.steps[index] = step._replace(new=Entry(node._replace(mode=mode), metadata))
         for folder, former in zip(above(step.path), above(path), strict=False):
             if folder in writes.made and former in writes.removed:
                 writes.made[folder] = writes.removed[former]
@@ -63,7 +64,7 @@ def plan_folders(writes: Writes, undoing: Writes | None) -> None:
     restored = {} if undoing is None else undoing.removed
     for folder in sorted(needed | restored.keys()):
         parent = os.path.dirname(folder)
-        fits = parent in writes.made or (is_real_folder(parent) and (folder in gone or not status(folder)))
+        fits = parent in writes.made or (is_real_folder(parent) and (folder in gone or not try_stat(folder)))
         if not is_real_folder(folder) and (folder in needed or fits):
             writes.made[folder] = restored.get(folder, _NEW)
 

@@ -20,7 +20,7 @@ from augments.core.durable import sync, write_new
 from augments.core.errors import ApplyError, AugmentsError, StateError, WorkspaceError
 from augments.core.locks import locked
 from augments.core.state_dir import APPLYING, check_format, state_folder, state_root
-from augments.sandbox.workspace.applying.entries import holds, is_folder, remove, status
+from augments.sandbox.workspace.applying.entries import has_content, is_folder, remove, try_stat
 from augments.sandbox.workspace.applying.plan import repeat, reverse
 from augments.sandbox.workspace.applying.writes import Step, Writer, Writes, node_of
 from augments.sandbox.workspace.store import Store, digests_in
@@ -50,14 +50,14 @@ class Journal:
         file = state_folder(APPLYING) / f"{secrets.token_hex(6)}{_NEW}"
         return cls(file, what, sorted(set(folders)), writes, str(receipt) if receipt else None)
 
-    def carry_out(self, receipt: bytes) -> list[str]:
+    def execute(self, receipt: bytes) -> list[str]:
         """Return warnings. After an error or an interruption nothing has changed, or else the error says what has."""
         try:
             self._stage(receipt)
-            self._enter(_WRITING)
+            self._set_state(_WRITING)
             self._writer.swap(self._writes.steps)
             self._writer.sync_folders()
-            self._enter(_DONE)
+            self._set_state(_DONE)
             self._close()
         except BaseException as error:
             return self._after_failure(error)
@@ -69,7 +69,7 @@ class Journal:
         Store().sync(digests_in(data) | digests_in(receipt))
         write_new(self.file, [data])
         sync([self.file])
-        self._enter(_STAGING)
+        self._set_state(_STAGING)
         if self.receipt:  # written first, so that no file changes unless the change can be recorded
             try:
                 write_new(self._receipt_draft, [receipt])
@@ -82,20 +82,20 @@ class Journal:
     def _receipt_draft(self) -> str:
         return f"{self.receipt}.{self.file.stem}.tmp"
 
-    def _enter(self, state: str) -> None:
+    def _set_state(self, state: str) -> None:
         self.file = self.file.rename(self.file.with_suffix(state))
         sync([self.file.parent])
 
     def _close(self) -> None:
         """Clean up and delete the journal, from the state `.staging` or `.done`."""
-        if self.receipt and status(self._receipt_draft):
+        if self.receipt and try_stat(self._receipt_draft):
             if self.file.suffix == _DONE:
                 os.rename(self._receipt_draft, self.receipt)
             remove(self._receipt_draft)
         if self.receipt and is_folder(folder := os.path.dirname(self.receipt)):
             sync([folder])
         if self.file.suffix != _DONE:
-            self._writer.tidy()
+            self._writer.remove_drafts()
         self.file.unlink()
         sync([self.file.parent])
 
@@ -130,7 +130,7 @@ class Journal:
         sync([self.file.parent])
         if self.file.suffix in (_WRITING, _REVERTING):
             self._writer.end_respelling()
-            self._writer.tidy("folder", "back")  # the other drafts tell which steps are still to be done
+            self._writer.remove_drafts("folder", "back")  # the other drafts tell which steps are still to be done
             if not (may_finish and self.file.suffix == _WRITING and self._finish()):
                 kept = self._roll_back()
         self._close()
@@ -149,22 +149,22 @@ class Journal:
         try:
             writer.swap(pending)
             writer.sync_folders()
-            writer.tidy()
+            writer.remove_drafts()
         except (OSError, ApplyError):
             return False
-        self._enter(_DONE)
+        self._set_state(_DONE)
         return True
 
     def _roll_back(self) -> list[str]:
         """Return the files that are left unchanged, because the user's later edits conflict with the rollback."""
-        self._enter(_REVERTING)
+        self._set_state(_REVERTING)
         plan = reverse(self._writes, [s for s in self._writes.steps if not self._writer.is_pending(s)], "keep")
         back = Writer(plan.writes, f".augments-{self.file.stem}-back")
         back.stage()
         back.swap(plan.writes.steps)
         back.sync_folders()
         self._writer.sync_folders()  # an earlier try may have put files back, and not synced them
-        self._enter(_STAGING)
+        self._set_state(_STAGING)
         return list(plan.conflicts)
 
     def touches(self, paths: Iterable[str]) -> bool:
@@ -176,8 +176,8 @@ def _may_be_missing(steps: list[Step], drafts_left: bool) -> bool:
 
     If the file conflicts with the step, we cannot tell. The step then counts as done only if other drafts are left.
     """
-    doubtful = [step for step in steps if step.new and not holds(step.path, step.new.node)]
-    if any(holds(step.path, node_of(step.old)) for step in doubtful):
+    doubtful = [step for step in steps if step.new and not has_content(step.path, step.new.node)]
+    if any(has_content(step.path, node_of(step.old)) for step in doubtful):
         return True
     try:
         plan = repeat(doubtful)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from augments.sandbox.workspace.applying.destination import Destination
-from augments.sandbox.workspace.applying.entries import same
+from augments.sandbox.workspace.applying.entries import same_content
 from augments.sandbox.workspace.applying.implied import with_executable
 from augments.sandbox.workspace.applying.receipts import Receipt, Record
 from augments.sandbox.workspace.diff import differ, texts
@@ -20,7 +20,7 @@ def merged(base: Node | None, agents: Node | None, users: Node | None) -> Node |
     """Return the file with both sides' changes to `base`, or raise `Unmergeable`."""
     if base and agents and users and base.kind == agents.kind == users.kind == "file":
         return _merged_file(base, agents, users)
-    if same(users, agents) or not differ(base, users):
+    if same_content(users, agents) or not differ(base, users):
         return agents
     if not differ(base, agents):
         return users

@@ -14,10 +14,10 @@ from augments.core.errors import ApplyError, StateError
 from augments.core.text import clip
 from augments.sandbox.workspace.applying import journal
 from augments.sandbox.workspace.applying.destination import Destination
-from augments.sandbox.workspace.applying.entries import holds
+from augments.sandbox.workspace.applying.entries import has_content
 from augments.sandbox.workspace.applying.merging import records_for
 from augments.sandbox.workspace.applying.plan import Plan, Target, make_plan, reverse
-from augments.sandbox.workspace.applying.receipts import Last, Receipt, Receipts, Record, identity
+from augments.sandbox.workspace.applying.receipts import LastOperation, Receipt, Receipts, Record, identity
 from augments.sandbox.workspace.applying.spelling import folded
 from augments.sandbox.workspace.applying.writes import Writes, above
 from augments.sandbox.workspace.diff import patch
@@ -75,7 +75,7 @@ def apply(request: Request) -> Applied:
     if request.choose:  # a person may take long, so this is done before the lock is taken
         asked_about = _targets(request, request.receipts.load(lambda: request.destination))[0]
         plan = make_plan(asked_about, "keep")
-        differing = {name for name, _, _ in plan.shown} | plan.conflicts.keys()
+        differing = {name for name, _, _ in plan.reported} | plan.conflicts.keys()
         chosen = {target.name: request.choose(target) for target in asked_about if target.name in differing}
     origins = [request.to] if request.to else filter(None, request.destination.origins.values())
     with _locked(map(os.path.realpath, origins), request.receipts):
@@ -166,14 +166,14 @@ def _forget_replaced_folders(receipt: Receipt) -> None:
         with suppress(OSError):
             if os.path.isdir(folder):
                 records = ((path, record.applied) for path, record in receipt.files.items() if record.folder == folder)
-                if identity(folder) == known or any(node and holds(path, node) for path, node in records):
+                if identity(folder) == known or any(node and has_content(path, node) for path, node in records):
                     continue
             receipt.files = {path: record for path, record in receipt.files.items() if record.folder != folder}
             del receipt.folders[folder]
 
 
 def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt) -> list[str]:
-    apply_id, written = secrets.token_hex(6), {name for name, _, _ in plan.shown}
+    apply_id, written = secrets.token_hex(6), {name for name, _, _ in plan.reported}
     records = _records(request, receipt)
 
     def record(target: Target) -> Record | None:
@@ -198,7 +198,7 @@ def _write(request: Request, plan: Plan, targets: list[Target], receipt: Receipt
         raise ApplyError({str(error.filename): str(error.strerror)}) from error
     request.receipts.update_copies({path: old for path, old in earlier.items() if path not in receipt.files}, {})
     if plan.writes:
-        receipt.last = Last(apply_id, time.time(), False, folders, plan.writes, earlier)
+        receipt.last = LastOperation(apply_id, time.time(), False, folders, plan.writes, earlier)
     return _commit("apply", folders, plan, receipt, request.receipts)
 
 
@@ -210,7 +210,7 @@ def undo(receipts: Receipts, destination: Callable[[], Destination], merge: bool
         previous = _undoable(receipt, receipts)
         last = previous.rest if merge and previous.rest else previous
         plan = reverse(last.writes, last.writes.steps, "mark" if merge else "keep")
-        _show_respelled(plan, {**receipt.files, **{path: record for path, record in last.earlier.items() if record}})
+        _report_respelled(plan, {**receipt.files, **{path: record for path, record in last.earlier.items() if record}})
         left = [step for step in last.writes.steps if step.name in plan.conflicts]
         stay = {folded(step.path) for step in left}
         restored = {path: record for path, record in last.earlier.items() if folded(path) not in stay}
@@ -222,13 +222,13 @@ def undo(receipts: Receipts, destination: Callable[[], Destination], merge: bool
             writes, earlier = previous.writes + writes, previous.earlier | earlier
         unrestored = {path: record for path, record in last.earlier.items() if path not in restored}
         rest = replace(last, writes=Writes(left, last.writes.made), earlier=unrestored, rest=None) if left else None
-        receipt.last = Last(last.id, time.time(), not last.undone, last.folders, writes, earlier, rest)
+        receipt.last = LastOperation(last.id, time.time(), not last.undone, last.folders, writes, earlier, rest)
         if not last.undone:
             receipts.update_copies(earlier, receipt.files)
         return _outcome(plan, _commit("undo", last.folders, plan, receipt, receipts))
 
 
-def _undoable(receipt: Receipt, receipts: Receipts) -> Last:
+def _undoable(receipt: Receipt, receipts: Receipts) -> LastOperation:
     if (last := receipt.last) is None:
         why = f"the run {receipts.run.name} has" if receipts.run else "these changes have"
         if receipt.files and not receipt.copied_from:
@@ -243,13 +243,13 @@ def _undoable(receipt: Receipt, receipts: Receipts) -> Last:
     return last
 
 
-def _show_respelled(plan: Plan, records: Mapping[str, Record]) -> None:
+def _report_respelled(plan: Plan, records: Mapping[str, Record]) -> None:
     """Report the files whose name only returns to its old spelling. They have no step."""
-    respelled, shown = set(map(folded, plan.writes.respelled)), {folded(name) for name, _, _ in plan.shown}
+    respelled, reported = set(map(folded, plan.writes.respelled)), {folded(name) for name, _, _ in plan.reported}
     for path, record in records.items() if respelled else ():
         is_respelled = not respelled.isdisjoint(map(folded, [path, *above(path)]))
-        if is_respelled and record.original and folded(record.name) not in shown:
-            plan.shown.append((record.name, record.original, record.original))
+        if is_respelled and record.original and folded(record.name) not in reported:
+            plan.reported.append((record.name, record.original, record.original))
 
 
 def note_branch(
@@ -275,12 +275,12 @@ def _locked(folders: Iterable[str], receipts: Receipts) -> Iterator[None]:
 def _commit(verb: str, folders: list[str], plan: Plan, receipt: Receipt, receipts: Receipts) -> list[str]:
     what = f"the {verb} of run {receipts.run.name}" if receipts.run else f"the {verb}"
     data = receipt.encode()
-    warnings = journal.Journal.new(what, folders, plan.writes, receipts.file).carry_out(data)
+    warnings = journal.Journal.new(what, folders, plan.writes, receipts.file).execute(data)
     receipts.held[:] = b"" if receipts.run else data
     return warnings
 
 
 def _outcome(plan: Plan, warnings: list[str]) -> Applied:
-    written = tuple(sorted(plan.shown, key=lambda shown: shown[0]))
+    written = tuple(sorted(plan.reported, key=lambda item: item[0]))
     paths = tuple(name for name, _, _ in written)
     return Applied(paths, tuple(plan.merged), (), tuple(plan.marked), plan.conflicts, tuple(warnings), written)

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from augments.core.errors import ApplyError
-from augments.sandbox.workspace.applying.entries import Entry, Metadata, is_folder, read_entry, same, status
+from augments.sandbox.workspace.applying.entries import Entry, Metadata, is_folder, read_entry, same_content, try_stat
 from augments.sandbox.workspace.applying.implied import follow_renames, new_entry, plan_folders, with_executable
 from augments.sandbox.workspace.applying.spelling import Spelling, folded
 from augments.sandbox.workspace.applying.writes import Step, Writes, above, folders_to, node_of
@@ -66,7 +66,7 @@ class Plan:
         self._other, self._label = ("the agent", "agent") if undoing is None else ("the apply", "undo")
         """How the side that is not the user is named in errors, and in conflict markers."""
         self.writes = Writes()
-        self.shown: list[tuple[str, Node | None, Node | None]] = []
+        self.reported: list[tuple[str, Node | None, Node | None]] = []
         """Each name that is written, with what it has now and what it gets."""
         self.merged: list[str] = []
         self.marked: list[str] = []
@@ -101,16 +101,17 @@ class Plan:
 
     def _place(self, targets: list[Target]) -> None:
         """Spell each target as its folder lists it. Two targets that then have one path are a rename of one file."""
-        meeting: dict[str, list[tuple[Target, Target]]] = defaultdict(list)
+        by_path: dict[str, list[tuple[Target, Target]]] = defaultdict(list)
         for target in targets:
             with self._recording_problems(target):
                 _check_name(target)
                 _check_name(listed := replace(target, path=self._spelling.listed(target.folder, target.path)))
-                meeting[listed.full].append((target, listed))
+                by_path[listed.full].append((target, listed))
         in_use = {folder for target in targets if target.after for folder in above(target.full)}
-        for path, group in meeting.items():
+        for path, group in by_path.items():
             group.sort(key=lambda pair: pair[0].after is None)
             (given, listed), others = group[0], [other for other, _ in group[1:]]
+            is_spelled_otherwise = os.path.basename(given.path) != os.path.basename(path)
             with self._recording_problems(given):
                 if others and (others[0].after or others[1:]):
                     raise _Refused(f"this file system treats it as the same file as {others[0].name}")
@@ -118,9 +119,7 @@ class Plan:
                     listed = replace(listed, before=given.before or others[0].before)
                     self._renamed_from[path] = others[0].name
                     self._respell(others[0], given, listed, in_use)
-                elif (
-                    not given.before and os.path.basename(given.path) != os.path.basename(path) and not is_folder(path)
-                ):
+                elif not given.before and is_spelled_otherwise and not is_folder(path):
                     raise _Conflict(f"conflict: this file system treats it as the same file as your {listed.path}")
                 self._targets[path] = listed
         self._refuse_case_collisions()
@@ -141,13 +140,13 @@ class Plan:
             if twin is not target and self._spelling.ignores_case(next(filter(is_folder, above(target.full)), "/")):
                 self.refusals[target.name] = f"this file system treats it as the same file as {twin.name}"
 
-    def _goes_away(self, path: str) -> bool:
+    def _is_removed(self, path: str) -> bool:
         return path in self._targets and self._targets[path].after is None
 
     def _check_parents(self, target: Target) -> None:
         for full in folders_to(target.folder, target.full):
-            parent, found = os.path.relpath(full, target.folder), status(full)
-            if full in self._targets and not self._goes_away(full) and target.after:
+            parent, found = os.path.relpath(full, target.folder), try_stat(full)
+            if full in self._targets and not self._is_removed(full) and target.after:
                 raise _Refused(f"{parent} would be both a file and a folder")
             if found is None or (full in self._targets and not stat.S_ISDIR(found.st_mode)):
                 break
@@ -180,7 +179,7 @@ class Plan:
             return after.content if after and after.kind == "link" else None
         if os.path.islink(full):
             return os.readlink(full)
-        return None if status(full) else self._new_links.get(folded(full))  # it may be a new link's other spelling
+        return None if try_stat(full) else self._new_links.get(folded(full))  # another spelling of a new link
 
     @cached_property
     def _new_links(self) -> dict[str, str]:
@@ -192,7 +191,7 @@ class Plan:
         entry = read_entry(target.full, self._store)
         if entry is None or entry.node.kind != "dir":
             return entry
-        if is_folder(target.full) and (target.after is None or all(map(self._goes_away, _files_in(target.full)))):
+        if is_folder(target.full) and (target.after is None or all(map(self._is_removed, _files_in(target.full)))):
             return None
         raise _Conflict("conflict: in your folder it is not a file")
 
@@ -203,14 +202,14 @@ class Plan:
             before = current
         if before and after and current and before.kind == after.kind == current.kind == "file":
             after = self._combine(target, before, after, current)
-        elif same(current, after):
+        elif same_content(current, after):
             after = current
-        elif not same(current, before):
+        elif not same_content(current, before):
             after = self._mark(target, before, after, current)
         if target.full in self._renamed_from and self._is_respelled(target):
-            self.shown += [(self._renamed_from[target.full], current, None), (target.name, None, after)]
+            self.reported += [(self._renamed_from[target.full], current, None), (target.name, None, after)]
         elif after != current:
-            self.shown.append((target.name, current, after))
+            self.reported.append((target.name, current, after))
         if after != current:
             if not os.access(next(filter(is_folder, above(target.full)), "/"), os.W_OK | os.X_OK):
                 raise _Refused("you may not write in its folder")

@@ -36,7 +36,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Last:
+class LastOperation:
     """The last apply or undo that changed anything."""
 
     id: str
@@ -47,7 +47,7 @@ class Last:
     writes: Writes
     earlier: dict[str, Record | None]
     """The records that it replaced."""
-    rest: "Last | None" = None
+    rest: "LastOperation | None" = None
     """The part of the apply that this undo left, because of conflicts."""
 
 
@@ -57,7 +57,7 @@ class Receipt:
     """By host path."""
     folders: dict[str, list[int]] = field(default_factory=dict)
     """The `identity` of each folder that was applied to."""
-    last: Last | None = None
+    last: LastOperation | None = None
     branched: dict[str, Node | None] = field(default_factory=dict)
     """By workspace path, what `apply --branch` has put in a branch."""
     branches: list[str] = field(default_factory=list)
@@ -167,11 +167,11 @@ def _records(data: Mapping[str, Any]) -> dict[str, Record | None]:
     return {path: r and Record(r[0], r[1], _node(r[2]), _node(r[3]), *r[4:]) for path, r in data.items()}
 
 
-def _last(data: Any) -> Last | None:
+def _last(data: Any) -> LastOperation | None:
     if not data:
         return None
     parts = {"writes": Writes.from_data(data["writes"]), "earlier": _records(data["earlier"])}
-    return Last(**data | parts | {"rest": _last(data["rest"])})
+    return LastOperation(**data | parts | {"rest": _last(data["rest"])})
 
 
 def _from_format_1(files: Mapping[str, Any], destination: Destination) -> Receipt:

@@ -5,7 +5,7 @@ import unicodedata
 from contextlib import suppress
 from functools import cache
 
-from augments.sandbox.workspace.applying.entries import is_folder, status
+from augments.sandbox.workspace.applying.entries import is_folder, try_stat
 
 
 def folded(name: str) -> str:
@@ -24,7 +24,7 @@ class Spelling:
         """A path from `folder`, with each part that exists spelled as its folder lists it."""
         parts = []
         for name in path.split("/"):
-            if name not in self._names(folder) and self._names(folder) and status(f"{folder}/{name}"):
+            if name not in self._names(folder) and self._names(folder) and try_stat(f"{folder}/{name}"):
                 name = self._by_fold(folder).get(folded(name), name)
             parts.append(name)
             folder = f"{folder}/{name}"
@@ -34,7 +34,7 @@ class Spelling:
         """False also if the folder has no name to try it with."""
         names = self._names(folder)
         other = next((n.swapcase() for n in names if n.isascii() and n.swapcase() not in names), None)
-        return other is not None and status(f"{folder}/{other}") is not None
+        return other is not None and try_stat(f"{folder}/{other}") is not None
 
 
 def _names(folder: str) -> frozenset[str]:
@@ -46,7 +46,7 @@ def _names(folder: str) -> frozenset[str]:
 def respell(path: str, name: str, spare: str) -> None:
     """Rename a file or folder to another spelling of its name. The temporary name `spare` is used only if needed."""
     folder, old = os.path.split(path)
-    if name in _names(folder) or status(path) is None:
+    if name in _names(folder) or try_stat(path) is None:
         return
     os.rename(f"{folder}/{Spelling().listed(folder, old)}", f"{folder}/{name}")
     if name not in _names(folder):  # on Linux, a rename onto the same file does nothing

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple, Self
 
 from augments.core.durable import sync
 from augments.core.errors import ApplyError
-from augments.sandbox.workspace.applying.entries import Entry, Metadata, create, holds, is_folder, remove, same, status
+from augments.sandbox.workspace.applying.entries import (
+    Entry,
+    Metadata,
+    create,
+    has_content,
+    is_folder,
+    remove,
+    same_content,
+    try_stat,
+)
 from augments.sandbox.workspace.applying.spelling import folded, respell
 from augments.sandbox.workspace.store import Node, Store
 
@@ -108,18 +117,18 @@ class Writer:
     def is_pending(self, step: Step) -> bool:
         """Whether a step is still to be done. Valid only after `stage` has finished."""
         if step.new:
-            written = not same(node_of(step.old), step.new.node) and holds(step.path, step.new.node)
-            return status(self.drafts[step.path]) is not None and not written
-        return self._is_reachable(step) and not holds(step.path, None)
+            written = not same_content(node_of(step.old), step.new.node) and has_content(step.path, step.new.node)
+            return try_stat(self.drafts[step.path]) is not None and not written
+        return self._is_reachable(step) and not has_content(step.path, None)
 
     def is_ready(self, step: Step) -> bool:
         """Whether a pending step can still be done as it was planned."""
-        if step.new and not holds(self.drafts[step.path], step.new.node):
+        if step.new and not has_content(self.drafts[step.path], step.new.node):
             return False
         return self._is_untouched(step) if self._is_reachable(step) else step.old is None
 
     def _is_untouched(self, step: Step) -> bool:
-        if not holds(step.path, old := node_of(step.old)):
+        if not has_content(step.path, old := node_of(step.old)):
             return False
         return old is None or old.kind == "link" or stat.S_IMODE(os.lstat(step.path).st_mode) == old.mode
 
@@ -147,7 +156,7 @@ class Writer:
                     Path(self.drafts[step.path]).rename(Path(step.path))
         self._remove([s for s in steps if s.path not in early and not s.new], writes.removed.keys() - early)
         for path in sorted(writes.respelled, reverse=True):
-            respell(path, writes.respelled[path], self._spare(path))
+            respell(path, writes.respelled[path], self._temporary_name(path))
 
     def _make_folder(self, folder: str, entry: Entry) -> None:
         """A folder with its own mode and owner is created as a draft first, so that it never appears without them."""
@@ -189,15 +198,15 @@ class Writer:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, errno.EACCES, errno.EPERM):
                     raise
 
-    def _spare(self, path: str) -> str:
-        """It holds the user's own file for a moment, so `tidy` does not remove names of this form."""
+    def _temporary_name(self, path: str) -> str:
+        """It holds the user's own file for a moment, so `remove_drafts` does not remove names of this form."""
         return f"{os.path.dirname(path)}/{self._prefix}.{sorted(self._writes.respelled).index(path)}"
 
     def end_respelling(self) -> None:
         """Restore the name of anything that a crash left under a temporary name."""
         for path in sorted(self._writes.respelled):
-            if status(spare := self._spare(path)):
-                if status(path):
+            if try_stat(spare := self._temporary_name(path)):
+                if try_stat(path):
                     raise FileExistsError(errno.EEXIST, f"it is in the way of {spare}; keep one of the two", path)
                 os.rename(spare, path)
                 sync([os.path.dirname(path)])
@@ -206,7 +215,7 @@ class Writer:
         """Whether no folder that drafts were written in has been moved or removed."""
         return all(map(is_folder, set(map(os.path.dirname, self.drafts.values()))))
 
-    def tidy(self, *kinds: str) -> None:
+    def remove_drafts(self, *kinds: str) -> None:
         """Remove all drafts, or only those of the given `kinds`, also from a folder that was moved."""
         steps, starts = self._writes.steps, tuple(f"{self._prefix}-{kind}" for kind in kinds or [""])
         folders = {folder for step in steps for folder in above(step.path) if len(folder) >= len(step.folder)}

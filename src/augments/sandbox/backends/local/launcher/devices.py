@@ -52,7 +52,7 @@ class Devices:
         return os.open(f"/proc/self/fd/{self._terminals[path]}", flags & ~(os.O_CREAT | os.O_EXCL) | os.O_NOCTTY)
 
     def open(self, call: PausedCall, address: int, flags: int, mode: int) -> None:
-        path, wanted = _behind_stream(call, _path(call, address)), flags & _OPEN_FLAGS
+        path, wanted = _resolve_stream(call, _path(call, address)), flags & _OPEN_FLAGS
         if name := _shared_name(path):
             # Commands can write the folder, so a name may be a link to anywhere, or a FIFO that would block.
             opened = os.open(name, wanted | os.O_NOFOLLOW | os.O_NONBLOCK, mode & 0o777, dir_fd=self._folder)
@@ -91,7 +91,7 @@ def _path(call: PausedCall, address: int) -> bytes:
     return path
 
 
-def _behind_stream(call: PausedCall, path: bytes) -> bytes:
+def _resolve_stream(call: PausedCall, path: bytes) -> bytes:
     """If a path such as /dev/stderr leads to a terminal, return the terminal's."""
     folder, _, number = path.rpartition(b"/")
     if folder not in (b"/dev/fd", b"/proc/self/fd") and not (number := _STREAMS.get(path, b"")):

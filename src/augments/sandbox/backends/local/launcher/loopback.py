@@ -52,7 +52,7 @@ def _replies(link: Socket) -> list[bytes]:
         data = data[size:]
 
 
-def _tie_to_loopback(link: Socket) -> None:
+def _bind_to_loopback(link: Socket) -> None:
     if link.getsockopt(sockets.SOL_SOCKET, sockets.SO_BINDTODEVICE, 16).rstrip(b"\0") != b"lo":
         link.setsockopt(sockets.SOL_SOCKET, sockets.SO_BINDTODEVICE, b"lo")
 
@@ -131,7 +131,7 @@ class Loopback:
         if link.family in (sockets.AF_UNIX, sockets.AF_NETLINK):  # Landlock checks a path, and denies this for TCP
             return call.leave_to_landlock()
         address = _address(call)
-        _tie_to_loopback(link)
+        _bind_to_loopback(link)
         kernel.call("bind", link.fileno(), address, len(address))
         return call.answer()
 
@@ -139,9 +139,9 @@ class Loopback:
         """Landlock does not check this call, which gives an unbound socket a port on every address."""
         call.check()
         if link.family != sockets.AF_UNIX:
-            _tie_to_loopback(link)
+            _bind_to_loopback(link)
             if port := link.getsockname()[1]:
-                self._keep_apart(port)
+                self._require_free_port(port)
         elif not (self.kernel_guards_paths or ((name := link.getsockname()) and isinstance(name, str))):
             raise failure(errno.EACCES)  # it has an abstract name, or could still get one
         kernel.call("listen", link.fileno(), call.arguments[1] & 0xFFFFFFFF)
@@ -150,7 +150,7 @@ class Loopback:
             self._ours[port] = {os.fstat(link.fileno()).st_ino, *(self._ours.get(port, set()) & listeners(port).keys())}
         call.answer()
 
-    def _keep_apart(self, port: int) -> None:
+    def _require_free_port(self, port: int) -> None:
         """With SO_REUSEPORT, a command could share a port with another of the user's servers, and take its clients."""
         if listeners(port).keys() - self._ours.get(port, ()) or port in self._tunnels:
             raise failure(errno.EADDRINUSE)
@@ -159,7 +159,7 @@ class Loopback:
         if link.family == sockets.AF_UNIX:
             return self._connect_to_path(call, link)
         host, port = _destination(link.family, _address(call))
-        _tie_to_loopback(link)
+        _bind_to_loopback(link)
         if _is_connected(link):
             raise failure(errno.EISCONN)
         if port in self._tunnels and host == _LOCAL4:
@@ -172,8 +172,8 @@ class Loopback:
 
     def _serves(self, host: bytes, port: int) -> bool:
         """True if a listener could take this connection, and every one that could is the sandbox's."""
-        takers = (host, _ANY6, _ANY4) if host.startswith(_MAPPED) else (host, _ANY6)
-        found = {inode for inode, address in listeners(port).items() if address in takers} if port else None
+        matching = (host, _ANY6, _ANY4) if host.startswith(_MAPPED) else (host, _ANY6)
+        found = {inode for inode, address in listeners(port).items() if address in matching} if port else None
         return bool(found and found <= self._ours.get(port, set()))
 
     def _connect_to_path(self, call: PausedCall, link: Socket) -> None:

@@ -27,7 +27,7 @@ def start(abi: int, options: list[list[str]], shared_memory: str) -> bool:
     ours, theirs = sockets.socketpair(sockets.AF_UNIX, sockets.SOCK_SEQPACKET)
     if not (child := os.fork()):
         ours.close()
-        return _submit(theirs)
+        return _install_filter(theirs)
     theirs.close()
     try:
         for stream in (0, 1):  # the host must see the worker close them
@@ -54,7 +54,7 @@ def _can_guard_sockets(child: int) -> bool:
     return True
 
 
-def _submit(channel: Socket) -> bool:
+def _install_filter(channel: Socket) -> bool:
     """Have this process's calls paused for the supervisor. That fails if another program does it already, as in WSL."""
     kernel.call("prctl", kernel.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     with_sockets = channel.recv(1) == _SOCKETS

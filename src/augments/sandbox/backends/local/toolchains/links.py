@@ -1,4 +1,4 @@
-"""Resolve symbolic links, and record each link on the way. A `Survey` notes all that these functions look at."""
+"""Resolve symbolic links, and record each link on the way. A `TrackedResult` notes all that these functions look at."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from augments.sandbox.backends.local.toolchains.survey import Survey, names_in, note
+from augments.sandbox.backends.local.toolchains.tracking import TrackedResult, names_in, track
 from augments.sandbox.workspace.builds import is_program
 
 _KERNEL_HOPS = 40
@@ -42,13 +42,13 @@ def real_path(path: str) -> str:
 
 def mode_of(path: str) -> int:
     """The mode of what a path leads to, or 0 if there is nothing."""
-    mode = note(path)
-    mode = note(real_path(path)) if stat.S_ISLNK(mode) else mode
+    mode = track(path)
+    mode = track(real_path(path)) if stat.S_ISLNK(mode) else mode
     return 0 if stat.S_ISLNK(mode) else mode
 
 
 def is_link(path: str) -> bool:
-    return stat.S_ISLNK(note(path))
+    return stat.S_ISLNK(track(path))
 
 
 def is_folder(path: str) -> bool:
@@ -66,7 +66,7 @@ def is_runnable(path: str, scripts: bool = False) -> bool:
 def matches(top: str, pattern: str) -> list[str]:
     """The paths under `top` that match a glob. As in a shell, `*` does not match a leading dot."""
     if "*" not in pattern:
-        return [path] if note(path := f"{top}/{pattern}") else []
+        return [path] if track(path := f"{top}/{pattern}") else []
     first, _, rest = pattern.partition("/")
     names = [first]
     if "*" in first:
@@ -79,16 +79,16 @@ def links_out_of(folder: str) -> dict[str, dict[str, ResolvedPath]]:
 
     A system folder holds hundreds, so its result is cached until it or /etc/alternatives changes.
     """
-    if not note(f"{folder}/") or not folder.startswith("/usr/"):
+    if not track(f"{folder}/") or not folder.startswith("/usr/"):
         return _links_out_of(folder)
-    changes = (os.stat(path).st_mtime_ns for path in (folder, "/etc/alternatives") if note(f"{path}/"))
+    changes = (os.stat(path).st_mtime_ns for path in (folder, "/etc/alternatives") if track(f"{path}/"))
     return _cached_links_out_of(folder, *changes)
 
 
 @lru_cache(maxsize=256)
 def _cached_links_out_of(folder: str, *as_of: int) -> dict[str, dict[str, ResolvedPath]]:
     """It has a survey of its own, so that the caller's need not check each link."""
-    return Survey(lambda: _links_out_of(folder)).result
+    return TrackedResult(lambda: _links_out_of(folder)).result
 
 
 def _links_out_of(folder: str) -> dict[str, dict[str, ResolvedPath]]:

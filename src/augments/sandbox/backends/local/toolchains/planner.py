@@ -30,9 +30,9 @@ from augments.sandbox.backends.local.toolchains.links import (
 )
 from augments.sandbox.backends.local.toolchains.plan import OTHER, Location, SharePlan, ShareSettings
 from augments.sandbox.backends.local.toolchains.secrets import filtered, is_secret, replacement, secrets_in
-from augments.sandbox.backends.local.toolchains.settings import Filter, public
-from augments.sandbox.backends.local.toolchains.survey import Survey, names_in, note
+from augments.sandbox.backends.local.toolchains.settings import Filter, redact
 from augments.sandbox.backends.local.toolchains.table import TOOLCHAINS, Toolchain
+from augments.sandbox.backends.local.toolchains.tracking import TrackedResult, names_in, track
 
 _PARTS = "bin sbin lib lib32 lib64 libexec include share"
 _REPOSITORIES = (".git", ".hg", ".jj", ".svn")
@@ -44,7 +44,7 @@ _PACKAGE = re.compile(r"/usr/(local|share|lib|lib64|libexec)/.+(?=/bin$)")
 _FOREIGN = re.compile(r"/mnt/[a-z]/.*|(/var/lib/snapd)?/snap/bin")
 """Windows' folders under WSL, and snaps, which run only through their own sandbox."""
 _MAX_SINGLE_FILES = 100
-_MOST_LEVELS = 6
+_SEARCH_DEPTH = 6
 
 
 @cache
@@ -54,12 +54,12 @@ def _pattern(globs: str) -> re.Pattern[str]:
 
 def _interpreter_of(venv: str) -> Iterator[str]:
     if is_file(f"{venv}/pyvenv.cfg"):
-        note(os.path.dirname(os.path.dirname(real_path(f"{venv}/bin/python"))) + "/")
+        track(os.path.dirname(os.path.dirname(real_path(f"{venv}/bin/python"))) + "/")
         yield from venv_interpreter(Path(venv))
 
 
 @lru_cache(maxsize=16)
-def _last_survey(*inputs: object) -> list[Survey[SharePlan]]:
+def _last_plan(*inputs: object) -> list[TrackedResult[SharePlan]]:
     """Holds the latest plan for these inputs, if there is one."""
     return []
 
@@ -73,7 +73,7 @@ class SharePlanner:
         self._system = frozenset(path for bind in system_binds() for path in (bind.source, bind.target))
         self._values, self._usual = {"~": self.home}, {"~": "~"}
         self._installs: dict[str, list[Toolchain]] = {}
-        self._examined: set[str] = set()
+        self._scanned: set[str] = set()
 
     def build(self, wanted: ShareSettings, interpreters: Sequence[str], recorded: Mapping[str, str]) -> SharePlan:
         """`interpreters` are the paths of the interpreters that the worker and the project's environments use.
@@ -83,10 +83,10 @@ class SharePlanner:
         """
         given = (wanted.read_paths, wanted.cache_paths, interpreters, recorded.items(), self._projects.items())
         host = (os.environb.items(), (os.geteuid(), os.getegid(), *os.getgroups()), (self.home, self._state))
-        last = _last_survey(wanted.toolchains, self._system, *map(tuple, (*given, *host)))
-        if not (last and (survey := last[0]).is_current()):
-            last[:] = [survey := Survey(lambda: self._build(wanted, interpreters, recorded))]
-        return survey.result
+        last = _last_plan(wanted.toolchains, self._system, *map(tuple, (*given, *host)))
+        if not (last and (tracked := last[0]).is_current()):
+            last[:] = [tracked := TrackedResult(lambda: self._build(wanted, interpreters, recorded))]
+        return tracked.result
 
     def _build(self, wanted: ShareSettings, interpreters: Sequence[str], recorded: Mapping[str, str]) -> SharePlan:
         self._system_path = set(map(real_path, SYSTEM_PATH.split(":")))
@@ -116,7 +116,7 @@ class SharePlanner:
         for folder in self._system_path:
             for home in links_out_of(folder):
                 if package := _PACKAGE.match(home):
-                    self._examine(package[0])
+                    self._scan_install(package[0])
         for folder in ("/usr", "/usr/local", *(path for path in self._system if path.startswith("/etc/java"))):
             self._mask_secrets(folder)
 
@@ -165,7 +165,7 @@ class SharePlanner:
         first, slash, rest = template.partition("/")
         return (self._usual if usual else self._values).get(first, first) + slash + rest
 
-    def _both(self, template: str) -> Location:
+    def _location(self, template: str) -> Location:
         return Location(self._expand(template), self._expand(template, usual=True))
 
     def _share_row(self, row: Toolchain, recorded: Mapping[str, str]) -> None:
@@ -199,10 +199,10 @@ class SharePlanner:
                         path, re.sub(f"^{re.escape(self.home)}/", "~/", path), row.version_filter, follow_link=False
                     )
         wanted = _pattern(row.variables)
-        plan.variables |= {name: public(os.environ[name]) for name in os.environ if wanted.match(name)}
-        plan.environment |= {name: self._both(value) for name, value in row.environment.items()}
+        plan.variables |= {name: redact(os.environ[name]) for name in os.environ if wanted.match(name)}
+        plan.environment |= {name: self._location(value) for name, value in row.environment.items()}
         for file, (key, value) in row.additions.items():
-            plan.additions.append((self._both(file), key, self._both(value)))
+            plan.additions.append((self._location(file), key, self._location(value)))
 
     def _existing(self, template: str) -> Iterator[str]:
         """Yield the paths that match a template. A relative one is skipped here: it is relative to an installation."""
@@ -270,13 +270,13 @@ class SharePlanner:
             for part in (f"{top}/{part}" for part in _PARTS.split() if not part.endswith("bin")):
                 if is_folder(part) and not is_link(part) and not self._why_not_shared(part):
                     self._show(part, OTHER)
-            self._examine(top)
+            self._scan_install(top)
 
     def _share_program(self, resolved: ResolvedPath) -> str | None:
         """Share the target of a link on the PATH. Return the reason if that fails."""
         home = os.path.dirname(resolved.end)
         if package := _PACKAGE.match(home):
-            self._examine(package[0])
+            self._scan_install(package[0])
         if not (self._is_shown(resolved.end) or self._copy_of(resolved.end)):
             if not is_runnable(resolved.end, scripts=True):
                 return None
@@ -313,7 +313,7 @@ class SharePlanner:
     def _repository(self, folder: str) -> str | None:
         """Return the repository that contains a folder. A home folder that is a dotfiles repository does not count."""
         tops = (top for top in upwards(folder) if not is_under(self.home, top))
-        return next((top for top in tops if any(note(f"{top}/{name}") for name in _REPOSITORIES)), None)
+        return next((top for top in tops if any(track(f"{top}/{name}") for name in _REPOSITORIES)), None)
 
     # Installations
 
@@ -328,7 +328,7 @@ class SharePlanner:
 
     def _share_install(self, folder: str) -> bool:
         """Share the installation that contains a folder, if there is one and it is not inside a project."""
-        for top in [*upwards(folder)][:_MOST_LEVELS]:
+        for top in [*upwards(folder)][:_SEARCH_DEPTH]:
             if is_under(self.home, top) or not (rows := self._toolchains_in(top)):
                 continue
             parts = _pattern(" ".join([_PARTS, *(row.parts for row in rows)]))
@@ -353,12 +353,12 @@ class SharePlanner:
         for row in rows:
             for cache_name in (path for path in row.caches.split() if path[0] not in "~$/"):
                 self._share_cache(f"{top}/{cache_name}", row.name)
-        self._examine(top)
+        self._scan_install(top)
 
-    def _examine(self, install: str) -> None:
-        if install in self._examined:
+    def _scan_install(self, install: str) -> None:
+        if install in self._scanned:
             return
-        self._examined.add(install)
+        self._scanned.add(install)
         for folder in (install, f"{install}/bin"):
             for home, links in links_out_of(folder).items():
                 for resolved in links.values() if is_under(home, "/etc") else ():

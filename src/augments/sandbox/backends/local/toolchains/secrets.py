@@ -9,8 +9,8 @@ from pathlib import Path
 from augments.core.text import decode
 from augments.sandbox.backends.local.toolchains.links import is_file, is_folder, is_runnable, real_path
 from augments.sandbox.backends.local.toolchains.settings import Filter
-from augments.sandbox.backends.local.toolchains.survey import names_in
 from augments.sandbox.backends.local.toolchains.table import REPLACEMENTS, SECRET_NAMES, SETTINGS_FOLDERS, TOOLCHAINS
+from augments.sandbox.backends.local.toolchains.tracking import names_in
 from augments.sandbox.workspace.gitdir import small_file
 
 _NAME = re.compile(SECRET_NAMES)

@@ -14,7 +14,7 @@ from augments.sandbox.workspace.hostgit import without_credentials
 Filter = Callable[[str], str]
 
 
-def public(text: str) -> str:
+def redact(text: str) -> str:
     """Remove the credentials from the URLs in a text, including the tokens that conda puts in a URL's path."""
     urls = re.compile(r"[\w+]+://(?:[^/\s]*@)?[^\s,|]*")
     return urls.sub(lambda url: re.sub(r"/t/[\w-]+(?=/)", "", without_credentials(url[0])), text)
@@ -23,7 +23,7 @@ def public(text: str) -> str:
 def lines(keys: str) -> Filter:
     """For `key=value` lines, as npm and Go write them, or `key value`, as Yarn does."""
     kept = re.compile(rf"""\s*("?({keys})"?\s*[= ].*?)(\s+[#;].*|\s*)""")
-    return lambda text: "".join(f"{public(line[1])}\n" for line in map(kept.fullmatch, text.splitlines()) if line)
+    return lambda text: "".join(f"{redact(line[1])}\n" for line in map(kept.fullmatch, text.splitlines()) if line)
 
 
 def ini(keys: str) -> Filter:
@@ -36,7 +36,7 @@ def ini(keys: str) -> Filter:
         found = ((name, key, value) for name in parser.sections() for key, value in parser.items(name))
         sections: dict[str, str] = {}
         for name, key, value in found:
-            words = [public(word) for word in value.split() if not word.startswith("file:")]
+            words = [redact(word) for word in value.split() if not word.startswith("file:")]
             if words and re.fullmatch(keys, key.replace("_", "-")):
                 sections[name] = sections.get(name, f"[{name}]\n") + f"{key} = {' '.join(words)}\n"
         return "".join(sections.values())
@@ -53,7 +53,7 @@ def _kept(value: Any, keys: str, path: str = "") -> Any:
         return [kept for item in value if (kept := _kept(item, keys, path)) is not None] or None
     if not re.fullmatch(rf"({keys})(\..*)?", path):
         return None
-    return public(value) if isinstance(value, str) else value
+    return redact(value) if isinstance(value, str) else value
 
 
 def _inline(value: Any) -> str:
@@ -101,7 +101,7 @@ def maven(text: str) -> str:
     def children(element: Element, path: str) -> Iterator[str]:
         for child in element:
             name = child.tag.rpartition("}")[2]
-            own = escape(public((child.text or "").strip())) if _MAVEN.fullmatch(path + name) else ""
+            own = escape(redact((child.text or "").strip())) if _MAVEN.fullmatch(path + name) else ""
             if inner := own or "".join(children(child, f"{path}{name}/")):
                 yield f"<{name}>{inner}</{name}>"
 

@@ -14,10 +14,10 @@ from augments.sandbox.worker import frames
 SUPERVISOR, WORKER, PING = range(3)
 
 
-def pack(lane: int, kind: int, data: bytes) -> list[bytes]:
+def pack(stream_id: int, kind: int, data: bytes) -> list[bytes]:
     """Split data into frames. The last is of `kind`, and any before it are DATA."""
     *most, last = [data[at : at + frames.CHUNK] for at in range(0, len(data) or 1, frames.CHUNK)]
-    return [*(frames.frame(lane, frames.DATA, piece) for piece in most), frames.frame(lane, kind, last)]
+    return [*(frames.frame(stream_id, frames.DATA, piece) for piece in most), frames.frame(stream_id, kind, last)]
 
 
 def message(kind: int, value: Any, body: bytes = b"") -> list[bytes]:

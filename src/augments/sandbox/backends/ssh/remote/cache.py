@@ -15,7 +15,7 @@ from typing import Any, Iterator
 from augments.sandbox.worker import frames, trees
 
 
-class Filling:
+class Upload:
     """Each content that is needed gets a hard link in `held`. So anyone may trim the cache at any time."""
 
     def __init__(self, cache: str, held: str, rows: list[list[Any]]) -> None:

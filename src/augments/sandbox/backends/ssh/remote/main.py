@@ -20,7 +20,7 @@ from augments.sandbox.worker import frames
 from . import SUPERVISOR, WORKER, cache, importer, machine, message, pack, parse_message
 from .folders import Folders, remove
 
-_ENDINGS = (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_EXIT_SIGNALS = (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _EXIT_TIMEOUT, _TRIAL_TIMEOUT = 5, 30
 Send = Callable[[Iterable[bytes]], None]
 
@@ -91,12 +91,12 @@ class Supervisor:
                 data = os.read(0, frames.WINDOW)
             if not data:
                 return
-            for lane, kind, payload in reader.feed(data):
-                if lane == WORKER and self._worker:
+            for stream_id, kind, payload in reader.feed(data):
+                if stream_id == WORKER and self._worker:
                     self._worker.input.put(payload)
-                elif lane == SUPERVISOR and kind == frames.CANCEL:
+                elif stream_id == SUPERVISOR and kind == frames.CANCEL:
                     return
-                elif lane == SUPERVISOR:
+                elif stream_id == SUPERVISOR:
                     request += payload
                     if kind == frames.REQUEST:
                         self._answer(*parse_message(request))
@@ -170,7 +170,7 @@ class Supervisor:
                 argv, stdin=pipe, stdout=pipe, stderr=stderr, cwd=self._folder, start_new_session=True
             )
 
-    def _ending(self, code: int) -> dict[str, Any]:
+    def _exit_status(self, code: int) -> dict[str, Any]:
         with open(f"{self._folder}/stderr", "rb") as file:
             return {"code": code, "stderr": file.read(4000).decode(errors="replace").strip()}
 
@@ -182,7 +182,7 @@ class Supervisor:
             return {"code": 1, "stderr": "the self-test did not finish", "stdout": ""}
         finally:
             code = _kill(process)
-        return {**self._ending(code), "stdout": output.decode(errors="replace")}
+        return {**self._exit_status(code), "stdout": output.decode(errors="replace")}
 
     def on_launch(self, words: list[str], mount_points: list[str]) -> None:
         """`mount_points` are those that an earlier command could have replaced."""
@@ -199,42 +199,42 @@ class Supervisor:
         with self._deadline():
             self._worker.relay.join()
         self._worker = None
-        return self._ending(code)
+        return self._exit_status(code)
 
     def on_plan(self, rows: list[list[Any]]) -> list[int]:
-        self._filling = cache.Filling(self._cache, f"{self._folder}/held", rows)
-        return self._filling.missing
+        self._upload = cache.Upload(self._cache, f"{self._folder}/held", rows)
+        return self._upload.missing
 
     def on_store(self, data: bytes) -> None:
-        self._filling.store(data)
+        self._upload.store(data)
 
     def on_unpack(self, root: str, cache_size: int) -> list[str]:
         """No command has run yet, so the workspace has no link that could lead elsewhere."""
         cache.trim(self._cache, cache_size)
-        stamps = self._filling.unpack(root)
-        del self._filling
+        stamps = self._upload.unpack(root)
+        del self._upload
         remove(f"{self._folder}/held")
         return stamps
 
 
-def _ignore_endings() -> None:
-    for number in _ENDINGS:
+def _ignore_exit_signals() -> None:
+    for number in _EXIT_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
 def _end(*_: object) -> None:
-    _ignore_endings()
+    _ignore_exit_signals()
     sys.exit("augments: the link fell silent, or the supervisor was told to end")
 
 
 def main(sources: dict[str, str], greeting: str, timeout: float) -> None:
     os.umask(0o022)
-    for number in _ENDINGS:
+    for number in _EXIT_SIGNALS:
         signal.signal(number, _end)
     supervisor = Supervisor(sources, timeout)
     try:
         os.write(1, greeting.encode())
         supervisor.serve()
     finally:
-        _ignore_endings()
+        _ignore_exit_signals()
         supervisor.close()

@@ -21,7 +21,7 @@ _MISSING = (0, 0, 0, 0)
 _seen: ContextVar[dict[str, _Stamp]] = ContextVar("seen")
 
 
-class Survey(Generic[T]):
+class TrackedResult(Generic[T]):
     """The result of some work, and the files that it depends on."""
 
     def __init__(self, work: Callable[[], T]) -> None:
@@ -46,7 +46,7 @@ def _stamp(path: str) -> _Stamp:
     return found.st_mode, found.st_dev, found.st_ino, 0 if unlisted else found.st_ctime_ns
 
 
-def note(path: str) -> int:
+def track(path: str) -> int:
     """Make the result depend on a path, and return its mode, or 0 if it is missing. A link is not followed."""
     seen = _seen.get({})
     if path not in seen:
@@ -55,7 +55,7 @@ def note(path: str) -> int:
 
 
 def names_in(folder: str) -> list[str]:
-    if note(f"{folder}/"):
+    if track(f"{folder}/"):
         with suppress(OSError):
             return os.listdir(f"{folder}/")
     return []
