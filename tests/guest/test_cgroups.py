@@ -68,7 +68,7 @@ def test_all_limits_hold_and_nothing_is_left(place, runners, parent):
 @pytest.mark.parametrize(
     ("place", "cause"),
     [
-        pytest.param(unshared(CONTAINER, "--cgroup"), "no systemd can give it another", id="a container"),
+        pytest.param(unshared(CONTAINER, "--cgroup"), "cannot get its own from systemd", id="a container"),
         pytest.param(unshared("mount -t tmpfs none /run/user", user=AS_USER), "no systemd runs", id="no systemd"),
         pytest.param(
             unshared("mount --bind /dev/null /run/user/1000/bus", user=AS_USER), "dbus-user-session", id="no user bus"

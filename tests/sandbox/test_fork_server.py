@@ -184,8 +184,8 @@ if os.geteuid() == 0:
         program = """
 from augments.sandbox.backends.local import fork_server
 run("true")
-server, inheritance = fork_server._server, fork_server._inheritance()
-fork_server._inheritance = lambda: inheritance
+server, inheritance = fork_server._server, fork_server._inherited_state()
+fork_server._inherited_state = lambda: inheritance
 os.setuid(54321)
 print(fork_server.ForkedProcess([], False)._failure() is not None, server.process.returncode)
 """

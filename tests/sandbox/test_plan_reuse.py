@@ -68,7 +68,7 @@ def test_a_reused_plan_equals_a_new_one_after_any_change(seed, monkeypatch):
         assert plan() is plan()
         change(chance, home, monkeypatch)
         offered = plan()
-        planner._last_survey.cache_clear()
+        planner._last_plan.cache_clear()
         assert offered == plan()
 
 

@@ -84,7 +84,7 @@ class Route:
         return [(b"proxy-authorization", b"Basic " + base64.b64encode(account.encode()))]
 
     async def open(self, tunnel: bool, tls: ssl.SSLContext | None = None) -> Streams:
-        """Without `tunnel`, a connection through the host's proxy ends at that proxy."""
+        """Connect. If the host uses a proxy, `tunnel` sends CONNECT; without it, the streams lead to the proxy."""
         reader, writer = await (self._to_proxy() if self.proxy else self._direct())
         try:
             async with asyncio.timeout(_TIMEOUT):

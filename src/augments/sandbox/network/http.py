@@ -1,4 +1,4 @@
-"""HTTP/1.1 over a stream, and passing one exchange from a client to a server."""
+"""HTTP/1.1 over a stream: forward one request to a server, and its response to the client."""
 
 import asyncio
 import zlib

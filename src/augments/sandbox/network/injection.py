@@ -69,7 +69,7 @@ def only_fetches(method: bytes, target: bytes) -> bool:
 
 
 def inject(headers: Headers, credentials: Iterable[InjectedCredential]) -> tuple[Headers, list[InjectedCredential]]:
-    """The headers to send, and the credentials that went into them."""
+    """Return the headers with their secrets in place, and the credentials that were used."""
     used = []
     for credential in credentials:
         if (swapped := [(name, credential.swap(name, value)) for name, value in headers]) != headers:

@@ -174,7 +174,7 @@ class Proxy:
         swapped = {
             new.split()[-1]: old.split()[-1] for (_, new), (_, old) in zip(headers, given, strict=True) if new != old
         }
-        # The name that was checked is the name that the server sees.
+        # Set the Host header ourselves, so that the server sees the name that was checked.
         name = host_and_port(route.host, route.port).removesuffix(":443" if secure else ":80").encode()
         headers = [
             (b"host", name),

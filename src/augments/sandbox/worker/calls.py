@@ -161,7 +161,7 @@ class Server:
         self._calls: dict[int, Call] = {}
         self._frames, self._is_open = frames.FrameReader(), True
         self.own: Call | None = None
-        """The call that the reader is working on."""
+        """The call that is running on the reader thread."""
         self._writing, self._sending_file = threading.Lock(), threading.Lock()
         self._idle: deque[SimpleQueue[tuple[int, bytes]]] = deque()
 

@@ -30,7 +30,7 @@ class DiskWatch:
     def __init__(self, folders: list[str], excluded: list[str], limit: int | None) -> None:
         """`excluded` are host folders within `folders`. They are large, and commands cannot fill them."""
         self._folders, self._skipped = list(dict.fromkeys(folders)), {*folders, *excluded}
-        # A third: a checkpoint may need the same amount, and some space must be left for other programs.
+        # The default is a third of the free space: a checkpoint may need as much again, and other programs need some.
         self._limit = limit or _free(folders[0]) // 3
         self._since = 0.0
         self._starting = threading.Lock()
@@ -48,7 +48,7 @@ class DiskWatch:
                 self._begun.set()
 
     def _free(self) -> int:
-        """A writable system may be on another disk. Counting one disk twice only makes us measure sooner."""
+        """Return the free space. A writable root may be another disk; if not, counting it twice is harmless."""
         return _free(self._folders[0]) + (_free("/") if "/" in self._folders else 0)
 
     def _watch(self) -> None:
@@ -90,7 +90,7 @@ def _usage(found: os.stat_result) -> tuple[int, int, float, int]:
 
 
 def deleted_files() -> Iterator[tuple[int, int, float, int]]:
-    """A file that was deleted takes room for as long as a command has it open."""
+    """Yield the deleted files that commands have open. They still use disk space."""
     for pid in Tree().members():
         if has_proc():
             yield from (_usage(found) for _, found in _entries(f"/proc/{pid}/fd", follow=True) if found.st_nlink == 0)

@@ -62,7 +62,7 @@ def create(name: str, pieces: Iterable[bytes], mode: int, folder: int | None = N
 def _create_by_host(
     call: Call, data: frames.StreamReader, size: int, name: str, mode: int, folder: int
 ) -> os.stat_result:
-    """The host sends one byte in place of the content, once it has written that."""
+    """Create a file for the host to write through a descriptor. The host sends one byte when it has finished."""
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
     try:
         os.ftruncate(descriptor, size)  # this applies the sandbox's limit on file size, which the host is not under
@@ -107,7 +107,7 @@ class Files:
             raise PermissionError(errno.EACCES, "The path leads outside the workspace")
         if writing and not self._writes_anywhere:
             raise PermissionError(errno.EACCES, "The path leads outside the workspace and the temporary folder")
-        if real.split("/")[1] in ("proc", "sys", "dev"):  # these show the worker more than they show commands
+        if real.split("/")[1] in ("proc", "sys", "dev"):  # the worker can see more in these than commands can
             raise PermissionError(errno.EACCES, "The kernel's files can only be read with a command")
         return ""
 

@@ -41,7 +41,7 @@ class Inotify:
         self._folders[self._checked(self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask))] = prefix
 
     def read(self) -> None:
-        """A command that never stops writing cannot keep this from returning."""
+        """Collect the waiting events. The number of reads is limited, since a command may write without end."""
         for _ in range(8):
             try:
                 data, at = os.read(self._descriptor, 1 << 18), 0
@@ -63,7 +63,7 @@ class Inotify:
 
 
 def mapped_for_writing(root: str) -> set[str]:
-    """Return the files that running commands can change through memory. Such a write has no event, and sets no time."""
+    """Return the files that commands have mapped for writing. Such writes cause no event and change no time."""
     try:
         if hasattr(os, "waitid"):
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

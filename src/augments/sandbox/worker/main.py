@@ -49,7 +49,7 @@ def _stop_importing() -> None:
 
 
 class _Session:
-    """Has two views of the files: the session's own, and the one that commands have, which `hello` configures."""
+    """Has two views of the files: the session's own, and that of commands, which `hello` configures."""
 
     def __init__(self, roots: list[str]) -> None:
         self._roots, self.commands = roots, Commands()
@@ -97,7 +97,7 @@ def main(roots: list[str]) -> None:
     os.dup2(null, 0)
     os.dup2(null, 1)
     for pipe in (source, sink):
-        with suppress(OSError):  # with room for a whole window, a large file goes in fewer steps
+        with suppress(OSError):  # a larger pipe needs fewer system calls for a large file
             fcntl.fcntl(pipe, _F_SETPIPE_SZ, frames.WINDOW)
     os.umask(0o022)
     threading.stack_size(512 * 1024)

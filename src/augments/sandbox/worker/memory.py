@@ -29,7 +29,8 @@ class MemoryWatch:
         while True:
             time.sleep(min(max((self._limit - used) / _FASTEST, 0.05), 1))
             sizes = {pid: _size(pid, "status", b"RssAnon:", b"RssShmem:") or 0 for pid in Tree().members()}
-            if sum(sizes.values()) > self._limit:  # that counts a shared page once for each process, but is cheap
+            # RSS is cheap to read, but counts a shared page once for each process.
+            if sum(sizes.values()) > self._limit:
                 shares = {pid: _size(pid, "smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:") for pid in sizes}
                 sizes.update({pid: share for pid, share in shares.items() if share is not None})
             if (used := sum(sizes.values())) > self._limit:

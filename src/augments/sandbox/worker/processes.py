@@ -1,4 +1,4 @@
-"""Start processes, reap every child, and end whole trees."""
+"""Start processes, reap every child, and kill process trees."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ its session, its parent and its environment.
 """
 _PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 OWN_SIGNALS = "AUGMENTS_OWN_SIGNALS"
-"""With this variable, the runner says that the worker can signal the sandbox's processes and no others."""
+"""The runner sets this variable if the worker can signal the sandbox's processes and no others."""
 
 
 class Reaper:
@@ -100,7 +100,7 @@ def _prepare_posix_spawn() -> bool:
 
 
 def _posix_spawn(argv: list[str], cwd: str, env: dict[str, str], streams: dict[int, int]) -> int | None:
-    """The quick way to start a program. None means that nothing started, and leaves the reason to `_popen`."""
+    """Start a program quickly. Return None on failure; `_popen` then tries again, and reports the error."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in streams.items()]
     try:
         os.chdir(cwd)
@@ -165,7 +165,7 @@ class _Orphans:
             self._sessions.add(leader)
 
     def _forget_ended(self, sessions: set[int]) -> None:
-        """The id of a session that has ended can go to another of the user's programs."""
+        """Forget the sessions that have ended, since another of the user's programs may reuse the id."""
         while True:
             time.sleep(1)
             sessions -= {leader for leader in sessions.copy() if not _can_signal(-leader)}

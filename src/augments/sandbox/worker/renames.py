@@ -1,8 +1,8 @@
 """Let commands rename the folders of an overlay's base.
 
 An overlay that an ordinary user mounts refuses that with EXDEV. So a seccomp filter pauses each rename. If it moves
-such a folder, the folder is first made again in the upper layer, and then the rename goes on. That takes many steps,
-so all commands are stopped meanwhile. This confines nothing.
+such a folder, we first recreate the folder in the upper layer, and then let the rename continue. That is not atomic, so
+all commands are stopped meanwhile. This filter is not a security measure.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _moving, _moves = threading.Lock(), 0
 
 
 def wait_for_moves() -> int:
-    """Wait until no folder is half moved, and return how many have been moved so far."""
+    """Wait for any folder move to finish, and return how many folders have been moved so far."""
     with _moving:
         return _moves
 
@@ -47,7 +47,7 @@ def _program(renames: tuple[int, ...]) -> bytes:
 
 
 class Renames:
-    """Serves this process and its descendants. Raises `OSError` if the kernel does not allow that."""
+    """Handles the renames of this process and its descendants. Raises `OSError` if the kernel refuses."""
 
     def __init__(self, root: str, upper: str) -> None:
         import ctypes
@@ -97,7 +97,11 @@ class Renames:
                     self._make_movable(path)
 
     def _make_movable(self, path: str) -> None:
-        """A folder that is in both layers has one link. So has every folder on some file systems."""
+        """Recreate a folder in the upper layer, unless it is only there already.
+
+        A folder that is in both layers has a link count of 1. On some file systems all folders do, and all are
+        recreated.
+        """
         global _moves
         info, in_upper = os.lstat(path), os.path.lexists(f"{self._upper}/{path[len(self._root) :]}")
         if not stat.S_ISDIR(info.st_mode) or (in_upper and info.st_nlink > 1) or path.endswith(("/.", "/..")):
@@ -111,7 +115,10 @@ class Renames:
             undo.pop_all()
 
     def _stop_commands(self, resume: ExitStack) -> None:
-        """Parents stop first and continue last, so that a shell does not notice. A stopped job stays so."""
+        """Stop all commands until `resume` closes. A job that is already stopped is left alone.
+
+        Parents stop first and continue last, so that a shell does not notice.
+        """
         seen: set[int] = set()
         give_up = time.monotonic() + 1
         while new := [pid for pid in Tree().members() if pid not in seen]:
@@ -166,7 +173,7 @@ def _threads(pid: int) -> dict[int, bytes]:
 
 
 def _can_succeed(old: str, new: str, flags: int) -> bool:
-    """The kernel gives the reason for most failures. An overlay would say EXDEV before it looks into the target."""
+    """False if the rename will fail anyway. Raise ENOTEMPTY here, since the overlay would say EXDEV instead."""
     if f"{new}/".startswith(f"{old}/") or not os.path.isdir(os.path.dirname(new)):
         return False
     if flags & _EXCHANGE or not os.path.lexists(new):
@@ -179,7 +186,7 @@ def _can_succeed(old: str, new: str, flags: int) -> bool:
 
 
 def _path(thread: int, folder: int, address: int) -> str:
-    """Read a path from the memory of a paused thread, and return it as this process must spell it."""
+    """Read a path from the memory of a paused thread, and return a path to the same file for this process."""
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         path = os.fsdecode(os.pread(memory, 4096, address % (1 << 56)).partition(b"\0")[0]).rstrip("/")

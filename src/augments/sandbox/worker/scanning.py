@@ -1,7 +1,7 @@
 """List what may have changed in the workspace since the last scan. The host compares it with what it knows.
 
 A record is `[folder, extent, entries]`, and an entry is `[name, kind, mode, size, stamp or link target]`. The extent
-says what the folder holds besides: see `SOME`, `ALL` and `OVER`. After `MORE`, the next record has more of the folder.
+says what else the folder holds: see `SOME`, `ALL` and `OVER`. After `MORE`, the next record has more of the folder.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ OVER = "over"
 """Its other entries are those of the base under the overlay."""
 MORE = "more"
 _UNWATCHED = 200
-"""A scan of so few entries is quick, and a user has only so many inotify instances."""
+"""Up to this many entries, inotify is not used: a full scan is quick, and inotify instances are limited."""
 
 
 class _FullScanNeeded(Exception):
@@ -44,10 +44,10 @@ class Scanner:
         self._inotify: Inotify | None = None
         self._may_watch = True
         self._is_complete = False
-        """Whether the last scan has left every folder watched."""
+        """True if every folder was being watched after the last scan."""
         self._builds: set[str] = set()
         self._linked: dict[str, tuple[int, int]] = {}
-        """The inode and link count of each file with several names. An event tells of only one name."""
+        """The inode and link count of each file with several names. An event reports only one name."""
         self.mapped: set[str] = set()
 
     def ignore_writes(self, paths: list[str]) -> None:
@@ -96,7 +96,7 @@ class Scanner:
                 full = True
 
     def _walk(self, changed: dict[str, Any] | None) -> Iterator[bytes]:
-        """`changed` has the names to look at, each with those inside it. None stands for all names."""
+        """`changed` is a nested dict of the names to scan, or None to scan everything."""
         pending: list[tuple[str, int, dict[str, Any] | None, str | None]] = [("", 0, changed, None)]
         while pending:
             prefix, mode, names, upper = pending.pop()
@@ -133,7 +133,7 @@ class Scanner:
             os.close(descriptor)
 
     def _list(self, prefix: str, upper: str | None) -> list[str]:
-        """The folder is watched before it is listed. An overlay's upper folder shows when a folder is copied up."""
+        """Watch a folder, and then list it. Its upper folder is watched too, to see a folder being copied up."""
         try:
             for folder in filter(None, (upper, f"{self._root}/{prefix}")):
                 self._watch(folder, prefix)

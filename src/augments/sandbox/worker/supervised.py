@@ -58,7 +58,7 @@ def connect(port: int) -> Any:
 
 
 class Listener:
-    """Stands in for a listening socket that does not block. Only the sandbox's commands can connect to it."""
+    """Acts like a non-blocking listening socket. Only the sandbox's commands can connect to it."""
 
     def __init__(self, port: int) -> None:
         from socket import socket
@@ -76,6 +76,6 @@ class Listener:
     def accept(self) -> tuple[Any, None]:
         from socket import socket
 
-        if not (descriptors := _receive(self._channel)[1]):  # the kernel drops what this process has no room for
+        if not (descriptors := _receive(self._channel)[1]):  # the kernel drops the descriptor if we have too many
             raise ConnectionAbortedError
         return socket(fileno=descriptors[0]), None

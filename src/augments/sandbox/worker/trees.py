@@ -51,7 +51,7 @@ def _unlock_parents(root: str, path: str, needed: int, relock: ExitStack, seen: 
 
 
 def fetch(call: Call, root: str, mapped: Container[str]) -> None:
-    """For each path in the host's data, send its bytes in runs of `[size]`, then `[0, stamp, error]`.
+    """Send each file that the host names: chunks, each after a record with its size, and then `[0, stamp, error]`.
 
     A file that is `mapped` into a command's memory has no stamp.
     """

@@ -19,7 +19,7 @@ _OBJECTS_COMPARED = 1_000_000
 
 
 class Batch:
-    """The packed files can be read once the batch has ended."""
+    """Stores many files, most of them in one pack. Packed files can be read only after the `with` block."""
 
     def __init__(self, store: Store) -> None:
         self.store, self._loose = store, LOOSE

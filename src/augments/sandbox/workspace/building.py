@@ -33,7 +33,7 @@ def check_stop(stop: threading.Event) -> None:
 
 
 def store_file(source: str, mode: int, into: Batch) -> tuple[Row, str] | None:
-    """Store a file that other programs may be using, and return its row and its holder.
+    """Store a file that other programs may be using, and return its row and the store file that holds it.
 
     The result is None if no regular file is there any more. One that changes while it is read is read again.
     """
@@ -61,13 +61,13 @@ def store_file(source: str, mode: int, into: Batch) -> tuple[Row, str] | None:
 class _Folder:
     rows: dict[str, Row] = field(default_factory=dict)
     unread: dict[str, str | Path | bytes] = field(default_factory=dict)
-    """A string is a file that was listed, and that may have gone since."""
+    """The files still to store. A string is a path from a listing, so its file may have been deleted since."""
     holders: list[str] = field(default_factory=list)
     rules: str = ""
     stamps: list[Stamp] | None = None
     unwanted: list[str] = field(default_factory=list)
     unchanged: Record | None = None
-    """If its regular files are as they were: the record of them. They are not in `rows` then."""
+    """The cached record, if its regular files have not changed. They are then left out of `rows`."""
 
 
 class TreeBuilder:

@@ -204,7 +204,7 @@ def how_applied(changes: Changes) -> Literal["yes", "partly", "no"] | None:
 
 
 def _receipt(changes: Changes) -> Receipt:
-    """Return it as these changes see it, without the records that a sync has left with no change."""
+    """Return the receipt, adjusted for syncs, without the records that no longer change anything."""
     receipt = changes._receipts.load(lambda: changes._destination)
     seen = records_for(receipt, changes._destination, {change.path: change.before for change in changes})
     return replace(receipt, files={path: r for path, r in seen.items() if differ(r.original, r.applied)})

@@ -1,7 +1,7 @@
-"""Rebuild a checkout's repository for the sandbox, from its history and none of its programs or secrets.
+"""Rebuild a checkout's repository for the sandbox, with its history but without its hooks, filters or secrets.
 
-Git never opens the user's repository. It only sees a copy of the index in a folder of ours, so no
-hook, filter or fsmonitor of the checkout can run.
+Git never opens the user's repository. It only sees a copy of the index in a folder of ours, so no hook, filter or
+fsmonitor of the checkout can run.
 """
 
 import os
@@ -57,7 +57,7 @@ class Checkout:
         personal = self._settings([config_home / "git/config", Path.home() / ".gitconfig"], "--includes")
         self._own = self._settings([git.common / "config", git.own / "config.worktree"], "--no-includes")
         self.personal = _IDENTITY | {key: value for key, value in personal + self._own if _PERSONAL.fullmatch(key)}
-        """Who commits, and with which line endings."""
+        """The settings for the committer's identity and for line endings."""
         # The checkout's own core.excludesFile could name any file of the host, so only the user's counts.
         excludes = Path(dict(personal).get("core.excludesfile") or config_home / "git/ignore").expanduser()
         self.excludes = small_file(excludes.resolve()) + b"\n" + small_file(self._inside(git.common, "info/exclude"))
@@ -74,7 +74,7 @@ class Checkout:
         return real if real.is_relative_to(folder) else Path(os.devnull, "absent")
 
     def _git(self, *arguments: str, stdin: bytes = b"", **variables: str) -> list[str]:
-        """Its output, split at NULs."""
+        """Run git, and return its output split at NULs."""
         return GitProcess(self._draft, arguments, stdin, {}, variables, self._scratch).output().split("\0")[:-1]
 
     def _settings(self, files: list[Path], includes: str) -> list[tuple[str, str]]:

@@ -183,7 +183,7 @@ class _Collector:
                 del held[covered]
 
     def _follow(self, source: _Source, path: str, child: os.DirEntry[str]) -> None:
-        """Hiding a link hides what it leads to."""
+        """Handle a link. If it is hidden, hide its target too. If it leads to outside dependencies, add a notice."""
         real = Path(os.path.realpath(child.path))
         if (real / "pyvenv.cfg").is_file() or child.name == "node_modules":
             if not real.is_relative_to(source.top):
@@ -233,7 +233,7 @@ class _Collector:
         return f"{folder}/{name}", mode & 0o777, size, changed
 
     def _add_child(self, source: _Source, path: str, child: os.DirEntry[str]) -> bool:
-        """Add an entry that is no regular file. Return whether it is a folder to walk."""
+        """Add an entry that is not a regular file. Return whether it is a folder to walk."""
         result, is_dir = self._result, child.is_dir(follow_symlinks=False)
         if child.is_symlink():
             self._follow(source, path, child)

@@ -84,7 +84,7 @@ async def copied_tips(original: Tree, path: str) -> list[str]:
 
 
 async def stored_bundle(original: Tree, current: Tree, path: str) -> Bundle | None:
-    """The new commits in a stored workspace: HEAD's or, if it has none, those of the branch with the newest.
+    """Bundle a stored workspace's new commits: those on HEAD or, if there are none, those on the latest branch.
 
     Git reads only the objects and refs of the sandbox's repository. The result must still pass `checked`.
     """
@@ -117,7 +117,7 @@ class Commits:
     titles: list[str]
     """The short hash and subject of each, oldest first."""
     paths: list[str]
-    """What they touch."""
+    """The files that they change."""
 
     @property
     def risky(self) -> tuple[str, ...]:

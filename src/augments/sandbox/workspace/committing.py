@@ -86,7 +86,7 @@ class _Scratch:
         return {path: blob for path, blob in (await self._blobs()).items() if path in present}
 
     async def stage(self, targets: Mapping[str, Target], from_start: bool) -> OneCommit:
-        """Put the parent, with the agent's edits and not the user's uncommitted ones, in the index.
+        """Fill the index with the parent commit plus the agent's edits, without the user's uncommitted edits.
 
         If not `from_start`, the parent may have later commits of the user's, which must not be reverted.
         """

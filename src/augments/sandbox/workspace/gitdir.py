@@ -1,7 +1,7 @@
 """Find where a checkout keeps its repository, by reading files alone.
 
-A folder's `.git` can point anywhere on the host. A pointer is trusted only if it stays in the folder,
-or when its target points back, which the folder's author cannot arrange.
+A folder's `.git` can point anywhere on the host. A pointer is trusted only if it stays in the folder, or if its target
+points back to the folder, which an untrusted project cannot fake.
 """
 
 import os

@@ -1,6 +1,6 @@
-"""Carry over to a copy of a checkout what its index knows: which files are clean.
+"""Update the index in a copy of a checkout, so that git still knows which files are clean.
 
-Git knows a clean file by its inode and ctime, which a copy cannot keep. Without this, the first `git status` in a
+Git recognises a clean file by its inode and ctime, which a copy cannot keep. Without this, the first `git status` in a
 sandbox would read every file, and write a new index.
 """
 
@@ -19,7 +19,7 @@ _EXTENDED, _WORD = 0x4000, 0xFFFFFFFF
 
 
 def refresh_index(copy: Path, source: str) -> None:
-    """In the index of `copy`, describe the copy's file wherever the source's file is still as the index has it."""
+    """For each file that is clean in `source`, write the stat data of its copy into the index of `copy`."""
     algorithm = _algorithm(small_file(copy / ".git/config"))
     size, tops = hashlib.new(algorithm).digest_size, (os.fsencode(f"{source}/"), os.fsencode(f"{copy}/"))
     with suppress(OSError, ValueError, IndexError, struct.error):  # git then checks the files itself
@@ -54,7 +54,8 @@ def _fields(info: os.stat_result, listed: tuple[int, ...]) -> tuple[int, ...]:
 def _entries(data: bytearray, hash_size: int) -> Iterator[tuple[int, bytes]]:
     """Yield the offset and the path of each plain entry. `git help format-index` has the layout.
 
-    One that is marked skip-worktree, as an LFS file is, must look changed, or git would write its pointer over it.
+    Skip-worktree entries, such as LFS files, are left out. They must look changed, or git would overwrite them with
+    their pointers.
     """
     signature, version, count = _HEADER.unpack_from(data)
     start, path = _HEADER.size, b""

@@ -43,7 +43,7 @@ class GitObjects:
             raise WorkspaceError(f"git keeps repacking the repository of {work}; try again once it has ended")
         for name in (packs := self._listed.get("pack", {})):
             stem = name.rpartition(".")[0]
-            if not (f"{stem}.pack" in packs and f"{stem}.idx" in packs):  # one is of no use without the other
+            if not (f"{stem}.pack" in packs and f"{stem}.idx" in packs):  # a pack and its index are useless apart
                 self._tree.remove(f"{self._at}/objects/pack/{name}")
 
     def _without(self, folder: str, gone: Container[str]) -> dict[str, os.DirEntry[str]]:

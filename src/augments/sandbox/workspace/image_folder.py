@@ -48,7 +48,7 @@ class ImageFolder:
 
 
 def _merged(below: Tree, above: Tree, at: str, only_below: list[str]) -> Tree:
-    """Folders are merged, except `.git`: two repositories mixed together would be neither."""
+    """Folders are merged, except `.git`: mixing two repositories would corrupt both."""
     (rows, children), (top_rows, top_children) = below.level(), above.level()
     only_below += [join(at, name) for name in sorted(rows.keys() - top_rows.keys())]
     if not top_rows:

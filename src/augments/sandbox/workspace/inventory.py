@@ -38,7 +38,7 @@ class Inventory:
     holders: Collection[str] = ()
     """The store's files that hold the tree. They must be synced before a run refers to it."""
     written: Collection[str] = ()
-    """Those of them that were written just now, and so need no check."""
+    """The `holders` that were written just now, and so need no check."""
     is_current: bool = True
     """False if the tree comes from a saved workspace, so that the host's build outputs may not belong to it."""
     synced: Mapping[str, Any] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Inventory:
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False, compare=False)
 
     def once(self, key: object, compute: Callable[[], T]) -> T:
-        """Sandboxes that open at the same moment share one inventory, and so what is worked out from it."""
+        """Compute a value once for this inventory. Sandboxes that open at the same time share both."""
         with self._lock:
             result: T = self._results[key] if key in self._results else self._results.setdefault(key, compute())
             return result

@@ -25,7 +25,7 @@ _WORKSPACES = (
 
 
 def _above(folder: Path) -> Iterator[Path]:
-    """Yield the folders above this one, up to the top of its checkout. Stop below the home, even if that is one."""
+    """Yield the folders above this one, up to the top of its checkout. Always stop below the home folder."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     while not os.path.lexists(folder / ".git") and not home.is_relative_to(folder.parent):
         yield (folder := folder.parent)

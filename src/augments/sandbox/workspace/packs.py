@@ -48,7 +48,7 @@ class PackWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._size = file, 0
         self._entries: list[dict[str, bytes]] = [{} for _ in range(256)]
-        """By the digest's first byte. One sort of them all would hold up every other thread."""
+        """Grouped by the digest's first byte, since one large sort would block all other threads."""
 
     def add(self, digest: str, data: bytes) -> None:
         raw = bytes.fromhex(digest)

@@ -14,7 +14,7 @@ from augments.sandbox.workspace.tree import Tree
 @dataclass(frozen=True)
 class SavedWorkspace:
     facts: dict[str, Any]
-    """The rules and origins of the start, as JSON."""
+    """The ignore rules and origins that the workspace started with, as JSON."""
     original: Tree
     """What was brought in."""
     baseline: Tree

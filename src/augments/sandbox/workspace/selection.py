@@ -29,11 +29,11 @@ class Selection:
 
     @property
     def state(self) -> object:
-        """While this is equal, so are all the answers."""
+        """A cache key: as long as it stays equal, each path gets the same answers."""
         return self._cache_folders, len(self._made_by_setup), len(self.placed), id(self._seen_at_start)
 
     def start(self, counted: Iterable[str], everything: Container[str] | None = None) -> None:
-        """Take note of what the setup commands made."""
+        """Record the paths that the setup commands created."""
         self._made_by_setup.update(counted)
         self._seen_at_start = self._seen_at_start if everything is None else everything
 
@@ -75,7 +75,7 @@ class Selection:
         return self._caches.match(within(path, known) or path) or not self._cache_folders.isdisjoint(parents(path))
 
     def passed_over(self, path: str) -> dict[str, str]:
-        """If a user may expect this new file in the changes, say why it is not. An ignored folder stands for it."""
+        """Say why a new file is not in the changes, if a user may expect it there. The key may be a parent folder."""
         inventory = self._inventory
         if self._is_known(path) or path in self._seen_at_start or self._internal(path):
             return {}

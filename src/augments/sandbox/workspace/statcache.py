@@ -31,9 +31,9 @@ class Record(NamedTuple):
     """The regular files that were left out."""
     files: int
     size: int
-    """The number of the others, and their bytes."""
+    """The number of regular files that were kept, and their total size."""
     rest: bytes
-    """All its other entries, marshalled. While those are the same too, so is its tree."""
+    """All its other entries, marshalled. If these and the stamps are unchanged, so is its tree."""
     digest: str
     paths: int
     """The digest and the length of its tree."""
@@ -83,7 +83,7 @@ class StatCache:
 
 
 def _load(file: Path) -> dict[Any, Any]:
-    """It is in parts, since one call for a large project would hold up every other thread."""
+    """The cache is loaded in parts, since one large `marshal.loads` would block all other threads."""
     data = memoryview(file.read_bytes())
     if zlib.crc32(data[4:]) != int.from_bytes(data[:4]):
         return {}
@@ -92,7 +92,7 @@ def _load(file: Path) -> dict[Any, Any]:
 
 @contextmanager
 def stat_cache(manifest: Manifest) -> Iterator[StatCache]:
-    """The first scans of a project take turns, so that its files are stored once."""
+    """Yield a project's cache. Until it exists, scans run one at a time, so that files are stored only once."""
     file = state_folder(SCANS) / f"{key}.scan" if (key := project_key(manifest)) else None
     with FileLock(file.with_name(f"{file.name[:2]}.lock")) if file and not file.exists() else nullcontext():
         yield StatCache(file)

@@ -2,9 +2,10 @@
 
 Storing does not wait for the disk. `sync` does, and then makes the file read-only, so that no later run waits for it.
 
-A file that was written or checked here gets a *seal*: one of two numbers, as the last six digits of its modification
-time. Any other write breaks the seal, so a sealed file need not be stored again. A read still checks the digest, and
-breaks the seal if the disk has changed the bytes. The number says whether more than one user may need the file.
+A file that was written or checked here gets a *seal*: the last six digits of its modification time, in nanoseconds, are
+set to `_PUT_ONCE` or `_SHARED`. Any other write breaks the seal, so a sealed file need not be stored again. A read
+still checks the digest, and breaks the seal if the disk has changed the bytes. `_SHARED` means that more than one
+caller may need the file.
 """
 
 import errno
@@ -58,7 +59,7 @@ class Snapshot:
 
     @classmethod
     def _of(cls, tree: Mapping[str, Node]) -> "Snapshot":
-        """Its `nodes` become a dict on first use, since that takes as long as the workspace is large."""
+        """Wrap a tree. `nodes` is built on first use, since that is slow for a large workspace."""
         vars(snapshot := cls.__new__(cls))["_tree"] = tree
         return snapshot
 
@@ -117,13 +118,13 @@ def head_of(pieces: Iterator[bytes]) -> bytes:
 
 
 def _seal(descriptor: int, number: int) -> None:
-    """This also marks the file as in use now, so that `collect` keeps it for a live session."""
+    """Seal a file. This also marks it as just used, so that `collect` keeps it for a live session."""
     now = time.time_ns() // _MILLISECOND * _MILLISECOND + number
     os.utime(descriptor, ns=(now, now))
 
 
 def _seal_of(info: os.stat_result) -> int | None:
-    """A file that was not synced before the machine last started may have lost its bytes, whatever its time says."""
+    """Return a file's seal, or None. An unsynced file from before the last boot has none: it may have lost data."""
     booted = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
     number, lasted = info.st_mtime_ns % _MILLISECOND, stat.S_IMODE(info.st_mode) == _ON_DISK or info.st_mtime > booted
     return number if lasted and number in (_PUT_ONCE, _SHARED) else None
@@ -142,7 +143,7 @@ def _locked(path: str) -> Iterator[tuple[int, os.stat_result]]:
 
 
 class Store:
-    """A *name* is that of one file of the store: an object's digest, a pack's name, or a draft's."""
+    """The content store. A *name* identifies one of its files: an object's digest, a pack's name, or a draft's."""
 
     def __init__(self) -> None:
         self.created: set[str] = set()
@@ -265,7 +266,7 @@ class Store:
     def sync(self, names: Iterable[str]) -> None:
         """Wait until these are on disk. Call it before writing anything that names them.
 
-        An object that is on disk already has been named by someone else, so it becomes shared.
+        If an object is already on disk, someone else refers to it, so it is marked as shared.
         """
         new, old = set[str](), []
         try:

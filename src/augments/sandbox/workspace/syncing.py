@@ -68,7 +68,7 @@ class Host:
     applied: Mapping[str, Record]
     """By workspace path, what has been applied to them."""
     paths: Collection[str]
-    """Those that may differ from what the workspace knows."""
+    """The paths that may have changed on the host."""
 
 
 async def read_host(start: Inventory, receipts: Receipts) -> Host:
@@ -117,7 +117,7 @@ def _is_file(*nodes: Node | None) -> bool:
 
 
 class SyncPlan:
-    """A file's edits go into three trees together or not at all: what was brought in, the baseline, and the sandbox's.
+    """Applies each edit of the user's to all three trees or to none: the original, the baseline and the sandbox's.
 
     `listing` must have the content of the host's `paths`, and of the refs. `reserved` are the mounts, dependency
     folders and placed entries.
@@ -142,7 +142,7 @@ class SyncPlan:
         )
 
     def _bring_all(self) -> None:
-        """What is removed goes first, since a file and a folder may swap places."""
+        """Removals go first, since a file may replace a folder, or a folder a file."""
         paths, repositories = list[str](), defaultdict[str, list[str]](list)
         for path in sorted(self._host.paths):
             (repositories[found[0]] if (found := _REPOSITORY.match(path)) else paths).append(path)
@@ -177,7 +177,8 @@ class SyncPlan:
             raise Unmergeable("it cannot be read in the sandbox")
         if users and (obstacle := self._obstacle(path)):
             raise Unmergeable(obstacle)
-        result = (merged_or_users if is_untouched else merged)(base, current, users)  # only setup's edit gives way
+        # The user's edit wins only over setup's.
+        result = (merged_or_users if is_untouched else merged)(base, current, users)
         # What was applied stays in the diff, so that it can be applied again after an undo.
         own = merged_or_users(base, original, users)
         if record:

@@ -1,4 +1,4 @@
-"""A workspace as a tree of hashes. A change copies only the folders above it, and a comparison skips all the others."""
+"""A workspace as a tree of hashes. An edit copies only its parent folders, and a comparison skips equal folders."""
 
 import json
 from collections.abc import Callable, ItemsView, Iterator, Mapping
@@ -26,7 +26,7 @@ class Tree(Mapping[str, Node]):
         self._count: int = len(self._rows) + sum(child._count for child in self._children.values())
         self._store: Store | None = None
         self.digest = ""
-        """That of its object, once it has been stored. An empty tree has no object."""
+        """The digest of its stored object, or empty if it is not stored. An empty tree is never stored."""
 
     @classmethod
     def stored(cls, digest: str, count: int, store: Store) -> "Tree":
@@ -55,7 +55,7 @@ class Tree(Mapping[str, Node]):
         return self._rows, self._children
 
     def encoded(self) -> bytes:
-        """Its object. The folders in it must have been stored."""
+        """Return the bytes to store for this folder. Its subfolders must be stored already."""
         rows, children = self.level()
         folders = {n: ("dir", rows[n][1], len(child), child.digest, rows[n][4]) for n, child in children.items()}
         return json.dumps(rows | folders, separators=(",", ":"), sort_keys=True).encode()
@@ -116,7 +116,7 @@ class Tree(Mapping[str, Node]):
                     pending.append((f"{prefix}{name}/", first, second))
 
     def differences(self, other: "Tree") -> Iterator[Difference]:
-        """Like `row_differences`, without those that are only in the time."""
+        """Like `row_differences`, but ignoring differences in time alone."""
         for path, before, after in self.row_differences(other):
             if not (before and after and before[:4] == after[:4]):
                 yield path, before and Node(*before[:4]), after and Node(*after[:4])

@@ -16,7 +16,7 @@ MODULES = (
 )
 """All the modules that our code needs inside the sandbox. A minimal Python lacks some of them."""
 _WSL_GPU = "/dev/dxg"
-"""Under WSL, as in Docker Desktop, this one node stands for all GPUs."""
+"""Under WSL, as in Docker Desktop, all GPUs share this one device node."""
 _NODES = "|".join([_WSL_GPU, *(f"{driver.cards}[0-9]+" for driver in DRIVERS.values())])
 SEND_HANDSHAKE = f"""
 import sys
@@ -46,12 +46,12 @@ class Handshake:
     environment: dict[str, str]
     gvisor: bool
     own_folders: dict[str, str]
-    """HOME and TMPDIR as the image has them, if it does."""
+    """The image's own HOME and TMPDIR, if it sets them."""
     gpus: list[str]
-    """The nodes that its user can open."""
+    """The GPU device nodes that the container's user can open."""
 
     def require(self, wanted: Gpus | None, fix: str) -> None:
-        """An engine or a node that is not set up for GPUs may ignore the request for them."""
+        """Raise unless the container has these GPUs. An engine or a node may silently ignore the request."""
         if not wanted or _WSL_GPU in self.gpus:
             return
         found = sum(node.startswith(DRIVERS[wanted.vendor or "nvidia"].cards) for node in self.gpus)

@@ -28,7 +28,7 @@ for module in list(sys.modules.values()):
 
 
 def problem(architecture: str) -> str | None:
-    """Why the host's interpreter cannot run in an image, if it cannot."""
+    """Return why the host's interpreter cannot run in an image, or None if it can."""
     if sys.platform != "linux":
         return "the host is not Linux"
     if _MACHINES.get(platform.machine(), platform.machine()) != architecture:
@@ -42,7 +42,7 @@ def _lines(*argv: str | Path) -> list[str]:
 
 @cache
 def bundle(folder: str) -> bytes:
-    """A tar whose names start with `folder`, which must end up at `PLACE`. `PLACE/run` starts the interpreter."""
+    """Return a tar whose names start with `folder`. Once that folder is at `PLACE`, `PLACE/run` starts Python."""
     library = Path(sysconfig.get_path("stdlib"))
     modules = [Path(line) for line in _lines(base_python(), "-I", "-S", "-c", _LIST)]
     modules += [library / "os.py", *library.glob("encodings/*.py")]

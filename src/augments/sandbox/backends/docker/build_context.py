@@ -1,4 +1,4 @@
-"""Hash all that a build reads: its settings, its Dockerfile, and its context without what .dockerignore lists."""
+"""Hash a build's inputs: its settings, its Dockerfile, and the files of its context that are not ignored."""
 
 import hashlib
 import os
@@ -46,14 +46,14 @@ class _Ignored:
 
 
 def content_hash(build: ImageBuild, stop: threading.Event) -> str:
-    """Times and the context's own path do not count, so a fresh checkout has the same hash."""
+    """The hash leaves out file times and the context's path, so a fresh checkout has the same one."""
     context, dockerfile = paths_of(build)
     try:
         if not dockerfile.is_file():
             raise SandboxUnavailableError(f"sandbox.build: there is no Dockerfile at {dockerfile}")
         settings = (digest_of(blocks(dockerfile)), sorted(build.args.items()), build.target, build.network)
         digest = hashlib.sha256(ascii(settings).encode())
-        # Only BuildKit reads a Dockerfile's own list, so a file counts unless both lists leave it out.
+        # Only BuildKit reads `<Dockerfile>.dockerignore`, so a file is hashed unless both ignore files exclude it.
         own = Path(f"{dockerfile}.dockerignore")
         for facts in _walk(context, [*map(_Ignored, [context / ".dockerignore", *[own] * own.is_file()])]):
             if stop.is_set():

@@ -1,4 +1,4 @@
-"""Build an image once for each content, and remove those that are no longer used.
+"""Build an image once for each set of inputs, and remove the images that are no longer used.
 
 The `docker` command does the build, since the engine's API alone cannot drive BuildKit. In the state folder, each image
 has a lock and a record. The record's time is the image's last use, and its text is the error of a build that failed.
@@ -60,7 +60,7 @@ async def _hash(build: ImageBuild) -> str:
 
 @asynccontextmanager
 async def _build_lock(record: Path, on_wait: Callable[[], None]) -> AsyncIterator[bool]:
-    """Hold an image's lock, and say whether that took a wait. A holder's own timeout bounds the wait."""
+    """Hold an image's lock, and yield whether we had to wait. The other build's timeout limits the wait."""
     lock, waited = FileLock(f"{record}.lock", mode=0o600, thread_local=False), False
     while not lock.is_locked:
         try:
@@ -79,7 +79,7 @@ async def _build_lock(record: Path, on_wait: Callable[[], None]) -> AsyncIterato
 async def _build_and_name(
     engine: Engine, build: ImageBuild, pull: bool, record: Path, report: Report
 ) -> tuple[str, dict[str, Any]]:
-    """An image whose context changed during the build gets a random name, so that no later open takes it."""
+    """If the context changes during the build, the image keeps a random name, so that it is never reused."""
     draft = record.with_name(secrets.token_hex(16))
     draft.touch()
     try:
@@ -150,7 +150,7 @@ class _Output:
         self._dockerfile, self._report, self._rest, self._step = dockerfile, report, b"", ""
         self._lines: deque[str] = deque(maxlen=30)
         self._steps: dict[str, str] = {}
-        """BuildKit's steps by number. It runs stages at once, so the last to start need not be the one that fails."""
+        """BuildKit's steps by number. Stages run in parallel, so the step that fails may not be the latest."""
         self._failed = ""
 
     def add(self, data: bytes) -> None:

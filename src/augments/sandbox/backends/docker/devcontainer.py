@@ -89,7 +89,7 @@ class DevContainer:
         return FileFormatError(f"{self._path}: {dotted(first['loc'][:depth]) or 'the file'}: {explain(first)}")
 
     def _unsupported(self) -> Iterator[str]:
-        """A key that is empty or false asks for nothing."""
+        """Yield each setting that we cannot honour. A key that is empty or false is accepted."""
         file = self._file
         asked = {key: value for key, value in (file.model_extra or {}).items() if key not in _IGNORED.split()}
         asked |= {f"build.{key}": value for key, value in (file.build.model_extra or {}).items()}
@@ -104,14 +104,14 @@ class DevContainer:
                 yield "${devcontainerId}"
 
     def _mounted_at(self) -> str | None:
-        """Where `workspaceMount` puts the project's own folder, if that is what it mounts."""
+        """Return the target of `workspaceMount` if it mounts the project's folder, and otherwise None."""
         options = dict(part.strip().partition("=")[::2] for part in (self._file.workspaceMount or "").split(","))
         is_project = (options.get("source") or options.get("src") or "").rstrip("/") == "${localWorkspaceFolder}"
         target = (options.get("target") or options.get("destination") or options.get("dst") or "").rstrip("/")
         return target if is_project and (self._file.workspaceFolder or target).rstrip("/") == target else None
 
     def _expand(self, text: str, root: str, environment: Mapping[str, str] = {}) -> str:
-        """Anything else in `${}` is left for the shell."""
+        """Replace the dev container's variables. Any other `${...}` is left for the shell."""
         known = {"localWorkspaceFolder": str(self._project), "localWorkspaceFolderBasename": self._project.name}
         known |= {"containerWorkspaceFolder": root, "containerWorkspaceFolderBasename": posixpath.basename(root)}
 
@@ -154,7 +154,10 @@ class DevContainer:
         return found
 
     def commands(self, root: str, environment: Mapping[str, str]) -> tuple[str, ...]:
-        """Shell lines, in order. A string runs in /bin/sh, an array with no shell, and an object's values at once."""
+        """Return the setup commands as shell lines, in order.
+
+        A string runs in /bin/sh, an array runs without a shell, and the values of an object run in parallel.
+        """
 
         def line(command: _Command) -> str:
             argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command

@@ -65,7 +65,7 @@ class Engine:
                 self.info |= self._podman_limits()
 
     def _podman_limits(self) -> dict[str, bool]:
-        """On cgroup v2, Podman's copy of Docker's API denies a CPU quota that works. Its own lists the controllers."""
+        """On cgroup v2, Podman's Docker API wrongly reports no CPU quota support. So ask Podman's own API."""
         reply = self.api.get(f"{self.api.base_url}/v4.0.0/libpod/info", timeout=self.api.timeout)
         if not reply.ok:
             return {}
@@ -131,7 +131,7 @@ class Engine:
 
     @contextmanager
     def archive(self, container: str, path: str) -> Iterator[IO[bytes]]:
-        """A file or a folder of a container, as a tar."""
+        """Yield a container's file or folder as a tar stream."""
         with self._ask_for_path("GET", container, path) as reply:
             yield reply.raw
 
@@ -171,7 +171,7 @@ class Engine:
         return removed
 
     def exit_status(self, container: str) -> tuple[str | None, bool]:
-        """The exit code of a container that is gone, and whether it ran out of memory."""
+        """Return the exit code of a removed container, and whether it ran out of memory."""
         now = datetime.fromisoformat(self.api.info()["SystemTime"]).timestamp()
         stream = self.api.events(since=1, until=f"{now:.6f}", filters={"container": container}, decode=True)
         events = {event["Action"]: event["Actor"]["Attributes"] for event in stream}

@@ -29,7 +29,7 @@ Without SYS_PTRACE, root cannot read the worker's memory or descriptors.
 """
 GPU_ADVICE = (
     "An NVIDIA GPU needs the NVIDIA Container Toolkit where the engine runs. Podman also needs version 5.4 and "
-    "`nvidia-ctk cdi generate`, and gVisor the flag --nvproxy. For AMD's, which gVisor lacks, write "
+    "`nvidia-ctk cdi generate`, and gVisor the flag --nvproxy. For an AMD GPU (not with gVisor), write "
     "`gpus: {vendor: amd}`."
 )
 _SUPPORT = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "pids": "PidsLimit"}
@@ -78,7 +78,7 @@ def _by_nodes(wanted: Gpus, engine: Engine) -> dict[str, Any]:
     if not engine.is_local:
         raise SandboxUnavailableError(
             f"sandbox.gpus: {wanted.vendor} GPUs need an engine on this machine, not {engine.url}",
-            "Use the ssh sandbox for those of another.",
+            "For the GPUs of another machine, use the ssh sandbox.",
         )
     nodes = choose_gpus(wanted, survey(), "this machine", as_user=False).devices
     return {

@@ -108,7 +108,7 @@ class Image:
         return [volume for volume in declared if volume.startswith(f"{path}/")]
 
     def blocking_parent(self, path: str, user: User) -> str | None:
-        """The topmost folder on the way to `path` that a user without capabilities cannot enter, such as /root."""
+        """Return the first parent of `path` that the user cannot enter without capabilities, such as /root."""
 
         def first_entry(folder: str) -> tarfile.TarInfo | None:
             with suppress(NotFound), self._tar(folder) as tar:
@@ -124,7 +124,7 @@ class Image:
         return None
 
     def _resolve(self, path: str) -> tuple[str, bool]:
-        """Return where a path leads, and whether that is a folder or absent."""
+        """Return a path with its links resolved, and True if it is a folder or does not exist."""
         with suppress(NotFound):
             found = self._engine.stat(self._reader(), path)
             if found["linkTarget"]:

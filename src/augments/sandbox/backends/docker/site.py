@@ -109,7 +109,8 @@ class DockerSite(Site):
         self.enforcement = replace(self.enforcement, as_root=account.is_root, writable_system=writable, gaps=gaps)
         self.root, notice = self._image.workdir(sandbox.workdir)
         self.notices += (notice,) if notice else ()
-        # An empty volume goes over a folder that would keep the user from the workspace. It hides nothing readable.
+        # If the user cannot enter a parent of the workspace, an empty volume is mounted over that parent. The user
+        # could not read its files anyway.
         may_enter_all = writable and account.is_root
         self._blocking_parent = None if may_enter_all else self._image.blocking_parent(self.root, account)
         if sandbox.workdir and inventory.is_current and "." not in self.lent:  # a saved workspace has these files
@@ -169,7 +170,7 @@ class DockerSite(Site):
         return str(self._engine.api.create_container_from_config(config | more)["Id"])
 
     def _mounts(self, read_only: bool) -> Iterator[dict[str, Any]]:
-        """Root could change the worker's code through our copy of Python, so that is read-only too."""
+        """Yield the container's mounts. Our copy of Python is read-only, or root could change the worker's code."""
         protects = read_only or (self._has_our_python and self._account.is_root)
         for held in self._engine.api.inspect_container(self._holder)["Mounts"] if protects else ():
             target = held["Destination"]

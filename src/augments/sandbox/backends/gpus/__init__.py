@@ -1,1 +1,1 @@
-"""What the backends share for `sandbox.gpus`: each vendor's facts, and the choice among the GPUs of a machine."""
+"""Shared code for `sandbox.gpus`: each vendor's driver, and the choice among a machine's GPUs."""

@@ -12,20 +12,20 @@ from augments.sandbox.session.site import Gpus
 
 @dataclass(frozen=True)
 class GpuPlan:
-    """The default passes nothing."""
+    """What a sandbox needs in order to use some GPUs. The default is no GPU."""
 
     chosen: Gpus | None = None
     devices: Sequence[str] = ()
     binds: Sequence[Bind] = ()
-    """The driver's files. Leave out one that lies in a folder that is shown anyway, since it may be a link there."""
+    """The driver's files. Skip any that is inside a folder that is already mounted, since it may be a link."""
     programs: Sequence[str] = ()
     """Folders for the PATH."""
     kernel_files: Sequence[str] = ()
-    """CUDA does not start unless it can name its threads in /proc, so only these stay read-only there."""
+    """The paths in /proc that stay read-only. CUDA must write to the rest, to name its threads."""
 
 
 def choose_gpus(wanted: Gpus, found: Mapping[str, Mapping[str, Any]], machine: str, as_user: bool = True) -> GpuPlan:
-    """`found` is the machine's `survey`. With `as_user`, only the nodes that its user can open count."""
+    """`found` is the result of `survey`. With `as_user`, only the devices that the user can open count."""
     vendors = [wanted.vendor] if wanted.vendor else list(DRIVERS)
     if not (vendor := next((name for name in vendors if name in found), None)):
         nodes = " or ".join(f"{name} GPU ({DRIVERS[name].cards}*)" for name in vendors)

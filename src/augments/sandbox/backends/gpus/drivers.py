@@ -1,4 +1,4 @@
-"""What each vendor's driver consists of, and what of that this machine has.
+"""The parts of each vendor's driver, and which of them this machine has.
 
 This also runs on the `ssh` sandbox's remote machine: Python 3.8 or later, standard library only.
 """
@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 
 class Driver(NamedTuple):
     cards: str
-    """The device node of each GPU, up to its number."""
+    """The path of a GPU's device node, without its number."""
     pci_vendor: str | None
-    """For render nodes, which are named alike for all vendors."""
+    """The PCI vendor id. It is needed for render nodes, whose names are the same for all vendors."""
     control: tuple[str, ...]
-    """The nodes that all its GPUs share. Nothing can be computed without them."""
+    """The device nodes that all its GPUs share. They are required."""
     optional: tuple[str, ...]
     libraries: str
     """A regular expression for the start of their names. The loader's cache says where they are."""
     paths: tuple[str, ...]
-    """Patterns for what else it has outside /usr. A `bin` folder in one goes on the PATH."""
+    """Globs for its other paths outside /usr. A `bin` folder in one is added to the PATH."""
     resource: str
     """Its name in Kubernetes, and in the Container Device Interface."""
     load: str
@@ -59,7 +59,7 @@ _SYSFS = ("/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module")
 
 
 def survey() -> dict[str, dict[str, Any]]:
-    """Describe each driver that has a GPU here. A path to show is `[real path, path as written]`."""
+    """Describe each driver that has a GPU here. Each path to mount is `[real path, path as written]`."""
     return {vendor: _describe(driver, cards) for vendor, driver in DRIVERS.items() if (cards := _cards(driver))}
 
 
@@ -89,7 +89,7 @@ def _describe(driver: Driver, cards: list[str]) -> dict[str, Any]:
 
 
 def _can_open(node: str) -> bool:
-    """Modes do not tell: on a shared machine, a scheduler's cgroup denies the GPUs of other jobs."""
+    """Try to open it. Its mode is not enough: a scheduler's cgroup may deny the GPUs of other jobs."""
     with suppress(OSError):
         os.close(os.open(node, os.O_RDWR))
         return True
@@ -97,7 +97,10 @@ def _can_open(node: str) -> bool:
 
 
 def _kernel_files() -> list[str]:
-    """All of /proc that is not about one process. /proc/sys is always named, so a /proc that hides it is an error."""
+    """List the paths in /proc that belong to no process.
+
+    /proc/sys is always included, so that the sandbox fails to start if /proc hides it.
+    """
     paths = {"/proc/sys", *(f"/proc/{name}" for name in os.listdir("/proc") if not name.isdecimal())}
     return sorted(path for path in paths if not os.path.islink(path))
 

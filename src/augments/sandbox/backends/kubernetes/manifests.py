@@ -72,7 +72,7 @@ head -c "$1" | tar -x -f - -C {PLACE} && {PLACE}/run -I -S -c pass && : > {PLACE
 
 
 def python(program: str, *arguments: str, bundled: bool) -> list[str]:
-    """With `bundled`, it is the host's interpreter."""
+    """Return the command that runs a Python program. With `bundled`, it uses the host's interpreter."""
     return [*(["/bin/sh", "-c", _AWAIT_PYTHON, "sh"] if bundled else ["python3"]), *PYTHON_OPTIONS, program, *arguments]
 
 
@@ -126,7 +126,7 @@ def _job(sandbox: PodSettings, labels: Mapping[str, str], role: str, deadline: f
         "imagePullSecrets": [{"name": name} for name in sandbox.image_pull_secrets],
         **({"runtimeClassName": sandbox.runtime_class_name} if sandbox.runtime_class_name else {}),
     }
-    if sandbox.gpus:  # their nodes are often tainted, and `node_selector` may send the canary there too
+    if sandbox.gpus:  # GPU nodes are often tainted, and `node_selector` may send the canary to one too
         pod["tolerations"] = [{"key": sandbox._gpu_resource, "operator": "Exists", "effect": "NoSchedule"}]
     labelled = {"labels": {**labels, ROLE: role}}
     return {

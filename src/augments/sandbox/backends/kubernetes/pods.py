@@ -16,7 +16,7 @@ from augments.sandbox.session.sandbox import Report
 
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _SLOW = 3
-"""Seconds after which the user is told what is being waited for."""
+"""Seconds of waiting after which progress is reported."""
 _NEEDS_PYTHON = (
     "The image needs Python 3.8 or later. Without it, it needs sh, head, sleep and tar, and the host must be Linux "
     f"with the node's architecture. {python.INSTALL_ADVICE}"

@@ -20,8 +20,8 @@ from augments.sandbox.session.site import CONTAINER_LIMITS, Enforcement, Gpus, S
 from augments.sandbox.workspace.inventory import Inventory
 
 _GPU_ADVICE = (
-    "The node counted them, but its runtime did not add them. Many clusters need `runtime_class_name: nvidia`. "
-    "If only a group may open them, name its number in sandbox.user."
+    "The node reserved GPUs, but its runtime did not add them. Many clusters need `runtime_class_name: nvidia`. "
+    "If only one group may open them, put its gid in sandbox.user."
 )
 
 

@@ -1,4 +1,4 @@
-"""Where AppArmor restricts user namespaces, as on Ubuntu 24.04: the steps that allow them to bubblewrap alone."""
+"""Allow bubblewrap alone to create user namespaces where AppArmor restricts them, as on Ubuntu 24.04."""
 
 import os
 import re
@@ -75,21 +75,21 @@ def restricts_namespaces() -> bool:
 
 
 def is_bubblewrap_allowed() -> bool:
-    """For root, who can list the loaded profiles, and whose self-test says nothing of other users."""
+    """True if a profile for bubblewrap is loaded. Use it as root, whose self-test says nothing about other users."""
     loaded = (SECURITY_FS / "profiles").read_text(errors="replace")
     return BWRAP.exists() and bool(re.search(r"^(/usr/bin/)?bwrap \(", loaded, re.MULTILINE))
 
 
 def steps() -> list[Step]:
-    """A profile that the machine has for bubblewrap already is loaded, and never replaced."""
+    """Return the commands to run. If the machine already has a profile for bubblewrap, it is loaded, not replaced."""
     found = []
     if not BWRAP.exists():
-        found.append(Step("Fetch the lists of packages, which a new machine lacks", ("apt-get", "update")))
+        found.append(Step("Update the package lists, which a new machine lacks", ("apt-get", "update")))
         found.append(Step("Install bubblewrap", ("apt-get", "install", "--yes", "bubblewrap")))
     if not (file := _existing_profile()):
         file = PROFILES / "augments-bwrap"
         found.append(Step("Write its profile", ("install", "--mode=644", "/dev/stdin", str(file)), PROFILE))
-    return [*found, Step("Load the profile; each boot does so too", (str(PARSER), "--replace", str(file)))]
+    return [*found, Step("Load the profile now; it is also loaded at each boot", (str(PARSER), "--replace", str(file)))]
 
 
 def _existing_profile() -> Path | None:

@@ -1,4 +1,4 @@
-"""A project's *base*: a copy that is kept between runs, and that its sandboxes share under an overlay each.
+"""A project's *base*: a copy that is kept between runs. Each sandbox mounts its own overlay on it.
 
 No sandbox can write to a base, and it is updated only while none uses it. Runs do not need it: their files are in the
 store. A base is never synced, so it is not used after the machine has restarted. Nor is it used after another program
@@ -62,14 +62,14 @@ class Base:
         return self
 
     def _lock_if_idle(self) -> bool:
-        """If so, it is locked for changes."""
+        """Try to lock the base for changes. Return False if a sandbox is using it."""
         with suppress(BlockingIOError):
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
         return False
 
     def _load(self, inventory: Inventory) -> bool:
-        """Whether it is as it was left, and the store still has what is needed to compare it with the inventory."""
+        """Load its metadata and tree. Return False if its files have changed, or the store has lost its tree."""
         with suppress(OSError, ValueError, LookupError, TypeError, StateError):
             self._metadata = json.loads((file := self.folder / "base.json").read_bytes())
             digest, paths = self._metadata["tree"]
@@ -86,7 +86,10 @@ class Base:
         remove_tree(self.folder)
 
     def _update(self, inventory: Inventory, copies: Mapping[str, Mapping[str, Copy]], stop: threading.Event) -> None:
-        """`copies` has the dependencies, and may have the builds. While it is half done, it has no `base.json`."""
+        """Make the base match the inventory. `copies` has the dependencies and, optionally, the build outputs.
+
+        `base.json` is absent during the update, so a base that is half updated is never used.
+        """
         tree = inventory.tree if inventory.is_current else self.tree
         metadata = self._metadata | {"tree": [tree.digest, len(tree)], "boot": _boot_id()} | _signatures(copies)
         if metadata == self._metadata:
@@ -116,7 +119,7 @@ def acquire(
     can_mount: Callable[[], bool],
     stop: threading.Event,
 ) -> Base | None:
-    """Return a base that is locked for use, or None if a plain copy must do.
+    """Return a base that is locked for use, or None if the sandbox must use a plain copy.
 
     Its tree may differ from the inventory's, if another sandbox uses it or the inventory is a saved one. In the second
     case it keeps the build outputs that it has, since the host's may have been built from newer sources.
@@ -155,7 +158,7 @@ def _reuse(
         elif is_idle and (inventory.is_current or base.dependencies == copies["dependencies"].keys()):
             try:
                 base._update(inventory, copies, stop)
-            except OSError:  # making a new one reports the fault, if it is not this base's own
+            except OSError:  # if the fault persists, creating a new base reports it
                 base._remove()
                 return None
         if not (is_intact and _signatures(copies).items() <= base._metadata.items()):
@@ -165,7 +168,7 @@ def _reuse(
 
 
 def _same_size_and_time(before: Row | None, after: Row | None) -> bool:
-    """If a file keeps its size and time, and gets its inode again, an adopted index would still call it clean."""
+    """Git would miss such a change if the new file also reused the inode, so the index must be refreshed."""
     return bool(before and after and before[0] != "dir" and (before[2], before[4]) == (after[2], after[4]))
 
 
@@ -178,12 +181,12 @@ def _boot_id() -> str:
 
 
 def _project_lock(name: str) -> FileLock:
-    """The lock under which a base is chosen, changed or removed. A few projects share each."""
+    """Return the lock to hold while a base is chosen, changed or removed. Several projects may share one."""
     return FileLock(state_folder(BASES) / f"{name[:2]}.lock")
 
 
 def _folders(pattern: str) -> list[Path]:
-    """The one that was used last comes first."""
+    """Return the matching bases, most recently used first."""
     used = {}
     for folder in state_folder(BASES).glob(pattern):
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Limit a sandbox's memory, cpus and processes with cgroups: under the caller's own in v1, and apart from it in v2."""
+"""Limit a sandbox's memory, cpus and processes. Its cgroups are children of the caller's in v1, but not in v2."""
 
 import math
 import os
@@ -78,9 +78,9 @@ def inherited_limit(limit: str) -> float:
 
 
 def unified_parent() -> Path | None:
-    """Return a cgroup whose children can have limits, or None without cgroup v2. Raise if there is none to be had.
+    """Return a cgroup whose children can have limits, or None without cgroup v2. Raise if we cannot get one.
 
-    The caller's own will do only if it is the root: the kernel allows no controllers under another with processes.
+    The caller's own cgroup works only if it is the root. Any other cgroup that has processes cannot enable controllers.
     """
     if not (own := next((folder for folder, version in parents().values() if version == 2), None)):
         return None
@@ -91,7 +91,7 @@ def unified_parent() -> Path | None:
     elif systemd.is_running() and own.is_relative_to(systemd.MOUNT) and (systemd.MOUNT / "cgroup.procs").exists():
         parent = systemd.scope(own, _scope_limits)
     else:
-        raise SandboxUnavailableError("this process shares its cgroup, and no systemd can give it another")
+        raise SandboxUnavailableError("this process shares its cgroup, and cannot get its own from systemd")
     enabled = _read(f"{parent}/cgroup.subtree_control").split()
     for controller in _CONTROLLERS.values():
         if controller not in enabled:
@@ -104,7 +104,10 @@ def unified_parent() -> Path | None:
 
 
 def _is_delegated(folder: Path) -> bool:
-    """True for a service's with `DelegateSubgroup`, and for the top one, such as a container's, if systemd has none."""
+    """True if we may create cgroups in this one.
+
+    That holds for a service with `DelegateSubgroup`. Without systemd, it holds for the top cgroup, as in a container.
+    """
     if not os.access(folder / "cgroup.procs", os.W_OK):
         return False
     if not systemd.is_running():
@@ -131,7 +134,7 @@ def reserve(session: Path) -> Path | None:
 
 
 def _make(session: Path, parent: Path) -> Path:
-    """It is listed in the session's folder first, for a sweep after a crash."""
+    """Create the session's cgroup. Its path is recorded first, so that a sweep finds it after a crash."""
     if not (folder := parent / (PREFIX + session.name)).exists():
         with open(f"{session}/cgroups", "ab", 0) as listing:
             listing.write(os.fsencode(f"{folder}\n"))

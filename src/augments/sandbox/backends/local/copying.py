@@ -31,7 +31,7 @@ class Copy:
     def __init__(self, source: Path, hidden: Callable[[str, bool], bool] | None) -> None:
         self.source, self._hidden, self._now = str(source), hidden, time.time_ns()
         self.stamps: dict[str, str] = {}
-        """By suffix. That of a folder is a slash, its mode and its time."""
+        """By path suffix. A folder's stamp is a slash, its mode and its time."""
         self.size, self.hides = 0, False
         self.unreadable: list[str] = []
         pending = [""]
@@ -64,7 +64,7 @@ class Copy:
         return digest_of(os.fsencode(f"{path}\0{found}\0") for path, found in self.stamps.items())
 
     def write(self, destination: Path, stop: threading.Event, had: Mapping[str, str] = {}) -> None:
-        """`had` are the stamps of an earlier copy at the destination."""
+        """Copy the listed files. `had` has the stamps of an earlier copy there, whose unchanged files are kept."""
 
         def copy(path: str) -> None:
             with suppress(PermissionError, FileNotFoundError, NotADirectoryError, IsADirectoryError):

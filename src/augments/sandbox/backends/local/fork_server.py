@@ -27,7 +27,7 @@ _INHERITED = (b"Umask", b"Uid", b"Gid", b"Groups", b"Cap", b"NoNewPrivs", b"Secc
 
 
 def _inherited_state() -> tuple[object, ...]:
-    """What a new child would inherit. A server that was started with anything else is out of date."""
+    """Return the state that a child inherits, such as its user and limits. If it changes, the server restarts."""
     with open("/proc/self/status", "rb", 0) as status, open("/proc/self/cgroup", "rb", 0) as cgroups:
         lines = [line for line in status.read().splitlines() if line.startswith(_INHERITED)] + [cgroups.read()]
     places = [os.stat(path)[1:3] for path in ("/", "/proc/self/ns/mnt", "/proc/self/ns/user")]
@@ -69,7 +69,7 @@ class _Server:
                 self._admitted = parent
 
     def stop(self) -> str:
-        """End the server, and return its last words. Its sandboxes go on."""
+        """End the server, and return the last line of its stderr. Its sandboxes keep running."""
         self.requests.close()
         with suppress(PermissionError):  # it belongs to an earlier user, and ends because its socket has closed
             self.process.kill()
@@ -89,7 +89,7 @@ def start() -> None:
 
 
 def admit(parent: Path) -> None:
-    """Do ahead of time what the first sandbox under this cgroup would wait for."""
+    """Call `_Server.admit` early, so that the first sandbox under this cgroup does not wait for it."""
     if server := _server:
         server.admit(parent)
 
@@ -127,7 +127,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 class ForkedProcess:
-    """A child of the server, with the parts of `Popen` that a worker needs. It begins with `options` at once."""
+    """A child of the server, with the parts of `Popen` that a worker needs. It applies `options` immediately."""
 
     def __init__(self, options: Sequence[str], for_worker: bool, cgroup: Path | None = None) -> None:
         self._cgroup = cgroup
@@ -171,7 +171,7 @@ class ForkedProcess:
         self._send(([*options, "--"], code_of(program), list(arguments)))
 
     def _failure(self) -> str | None:
-        """Wait for the fork. If there is none, stop the server and return what it said."""
+        """Wait for the fork. If it fails, stop the server and return its error message."""
         with suppress(TimeoutError):
             if self._control.recv(1):
                 self._control.setblocking(False)
@@ -180,7 +180,7 @@ class ForkedProcess:
             return stop(self._server)
 
     def kill(self) -> None:
-        """This leaves the exit code as it is, if the program has ended."""
+        """Kill the sandbox. If the program has already ended, it keeps its own exit code."""
         self._control.shutdown(socket.SHUT_WR)
 
     def poll(self) -> int | None:
@@ -202,6 +202,6 @@ class ForkedProcess:
         return self.stdout.readall(), self.stderr.readall()
 
     def close(self) -> None:
-        """This ends the sandbox too."""
+        """Close the streams, which also ends the sandbox."""
         for file in (self.stdin, self.stdout, self.stderr, self._control):
             file.close()

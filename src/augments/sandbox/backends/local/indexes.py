@@ -60,7 +60,7 @@ async def find_indexes(
         new = [each for each in sorted(wanted - accepted) if _entries([each])[0] not in known and _is_safe(each[0])]
         if not new or not await accept(_entries(new)):
             break
-        # As in the proxy, a name is accepted before it is looked up, since a look-up alone can carry data out.
+        # As in the proxy, a name is accepted before it is looked up, since a lookup alone can leak data.
         inner = [place for place in new if await _leads_to_private(*place)]
         if inner and not await accept([f"{entry} at a private address" for entry in _entries(inner)]):
             accepted.update(set(new) - set(inner))

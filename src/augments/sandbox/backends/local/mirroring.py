@@ -1,4 +1,4 @@
-"""Bring a folder that no sandbox can write from one tree to another, on the host."""
+"""Update a host folder from one tree to another. No sandbox can write to that folder."""
 
 import os
 import threading
@@ -24,10 +24,10 @@ def update_tree(
     checked: Container[str],
     stop: threading.Event,
 ) -> None:
-    """Go from the first tree to the second.
+    """Change the folder from the first tree to the second.
 
     `copies` are the host's files that are in neither tree, and `had` has the stamps of those that are there now.
-    `checked` names the store's files that are known to be whole.
+    `checked` names the store's files that are known to be undamaged.
     """
     old, new = trees
     found = [*old.row_differences(new)]
@@ -42,7 +42,7 @@ def update_tree(
         os.chmod(f"{top}/{path}", 0o700)
     for path in stale:
         remove(f"{top}/{path}")
-        with suppress(OSError):  # the folders that were made only to hold it go too, unless they hold another
+        with suppress(OSError):  # also remove the parent folders that were created for it, if they are empty
             for folder in (folder for folder in reversed(parents(path)[1:]) if folder not in old):
                 os.rmdir(f"{top}/{folder}")
     for path in sorted(going, reverse=True):

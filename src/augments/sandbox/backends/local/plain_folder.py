@@ -1,7 +1,7 @@
-"""A folder for a sandbox whose commands see the host's own paths.
+"""A folder with a plain path, for a sandbox whose commands see the host's own paths.
 
-A space in those would break the `#!` lines of a virtual environment, and many build scripts. On macOS the state folder
-is in "Application Support". The sandbox's files then go elsewhere, and a link in its state folder says where.
+A space in the path would break the `#!` lines of a virtual environment, and many build scripts. On macOS the state
+folder is in "Application Support". The sandbox's files then go in /var/tmp, and its state folder links to them.
 """
 
 import os
@@ -33,7 +33,7 @@ def shorten(folder: Path, temporary: str) -> str:
 
 
 def is_free(folder: Path) -> bool:
-    """Any user can take a name in the parent, once they have seen it."""
+    """True if the folder's name in /var/tmp is unused. Any user who has seen that name can create it."""
     return not os.path.lexists(_plain(folder))
 
 

@@ -65,9 +65,9 @@ class Confinement:
     devices: Sequence[str] = ()
     """Device nodes to pass, such as those of GPUs."""
     kernel_files: Sequence[str] = ()
-    """All of /proc that is not about one process. If given, only this is read-only, so programs can name threads."""
+    """The paths in /proc that belong to no process. If given, the rest is writable, so programs can name threads."""
     shared_memory: str = ""
-    """For Landlock: a writable folder that stands in for /dev/shm. With it, the program gets a supervisor."""
+    """For Landlock: a writable folder that replaces /dev/shm. With it, the program gets a supervisor."""
     ports: Sequence[str] = ()
     """For Seatbelt: the loopback ports to listen on and connect to, as numbers or `*`."""
     proxy_port: int = 0

@@ -41,7 +41,7 @@ LACKS = {
     PROXY: "there are no allowed hosts",
     "find a deleted file": "the disk limit misses a file that is deleted but still open",
 }
-"""What a sandbox can do without, and what the user is then told."""
+"""The optional features, each with the message for the user when it does not work."""
 
 _NEEDED = (*ALLOWED, "end a detached process")
 _ONLY_WITHOUT_PROC = ("find a deleted file", "end a detached process")

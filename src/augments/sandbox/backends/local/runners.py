@@ -60,7 +60,7 @@ class Confiner(ABC):
         """Start what `start` will need, and do not wait for it."""
 
     def begin(self, cgroup: Path | None = None) -> AbstractContextManager["Confiner"]:
-        """Return the runner for one sandbox. It may do the first steps of `start` while the caller lays that out."""
+        """Return the runner for one sandbox. It may begin to start a process while the caller prepares the files."""
         return nullcontext(self)
 
 
@@ -160,7 +160,7 @@ class ForkedNamespaces(Namespaces):
         self._begun: list[tuple[ForkedProcess, set[Bind]]] = []
 
     def _fork(self, for_worker: bool, cgroup: Path | None) -> tuple[ForkedProcess, set[Bind]]:
-        """Every sandbox has the system's folders. Most have their own accounts."""
+        """Fork, and mount the system folders. The account files are left out, since most sandboxes replace them."""
         common = [bind for bind in system_binds() if bind.target not in ("/etc/passwd", "/etc/group")]
         return ForkedProcess([*_SPECIAL, *_binds(common)], for_worker, cgroup), set(common)
 

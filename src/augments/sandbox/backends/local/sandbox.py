@@ -74,10 +74,10 @@ class LocalSandbox(Sandbox):
         plan = choose_gpus(self.gpus, found := survey(), "this machine")
         if runner.has_namespaces:
             return plan
-        return GpuPlan(choose_gpus(self.gpus.replace(count="all"), found, "this machine").chosen)  # none is hidden
+        return GpuPlan(choose_gpus(self.gpus.replace(count="all"), found, "this machine").chosen)  # all are visible
 
     def _choose_and_plan(self) -> None:
-        """A process's first plan is slow, so one is made while the self-test runs. It fills the caches for the next."""
+        """Run the self-test, and meanwhile plan what to share. This warms the caches for the real plan."""
         try_ahead(self.runner)
         with suppress(ConfigError, OSError):  # `provision` reports them
             SharePlanner({}).build(self._shared(), own_paths(), {})

@@ -98,7 +98,7 @@ def _advice(failed: Collection[str]) -> str:
 
 
 def _candidates(name: str, runners: Mapping[str, Confiner]) -> list[Confiner]:
-    """A runner that has failed, or is sure to, goes last, so that no sandbox waits for it to fail."""
+    """Return the runners to try, in order. Those that have failed or are sure to fail go last, to save time."""
     names = [n for n in runners if n != "landlock"] if name == "auto" else [name]
     failing = _failed | ({runners["namespaces"]} if only_bubblewrap_may_mount() else set())
     return sorted((runners[n] for n in names if n in native_runners()), key=failing.__contains__)
@@ -116,7 +116,7 @@ def _identity(runner: Confiner) -> tuple[object, ...]:
 
 
 def try_runner(runner: Confiner) -> str | None:
-    """Why this runner does not work, or None if it does. Success is remembered for the process."""
+    """Return why this runner does not work, or None if it does. Success is cached for the process."""
     try:
         with _lock:
             if _identity(runner) not in _passed:
@@ -182,9 +182,9 @@ def _overlay_key(runner: Confiner) -> tuple[object, ...]:
 
 
 def _run_with_overlay(runner: Confiner, binds: list[Bind], program: str, *arguments: str) -> list[str]:
-    """Run a program after writing to an overlay, or else without one, and record which it was.
+    """Run a program with a test overlay or, if that fails, without one. Record whether overlays work.
 
-    Nothing is recorded if both fail, so a passing fault does not turn overlays off for the rest of the process.
+    Nothing is recorded if both runs fail, so that a temporary fault does not disable overlays for the whole process.
     """
     rewrite = "import os; os.rmdir('/trial/folder'); os.mkdir('/trial/folder'); open('/trial/new', 'wb')\n"
     failures = (StateError, SandboxUnavailableError, subprocess.TimeoutExpired)
@@ -211,7 +211,10 @@ def can_overlay(runner: Confiner) -> bool:
 
 
 def can_rename_in_overlay(runner: Confiner) -> bool:
-    """The worker needs seccomp's notifications for that, which WSL and LXD may have taken, and to read its children."""
+    """Test `worker/renames.py`. It must read its children's memory, and use seccomp notifications.
+
+    WSL and LXD may already be using those notifications.
+    """
     if (key := _overlay_key(runner)) not in _renames:
         with tempfile.TemporaryDirectory(dir=state_folder("trials")) as name:
             Path(name, "lower/old").mkdir(parents=True)

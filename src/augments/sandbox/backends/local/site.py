@@ -110,7 +110,7 @@ class LocalSite(Site):
             self._network_needs = _LANDLOCK_NEEDS
         elif self._runner.name == "seatbelt":
             self._ports = seatbelt.loopback_ports(network) if self.loopback else None
-            if network and probes.PROXY not in lacking:  # a profile cannot change, so the port is held from now on
+            if network and probes.PROXY not in lacking:  # the profile is fixed at launch, so reserve the port now
                 self._proxy_listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
 
     def _why_no_server(self, port: int) -> str | None:

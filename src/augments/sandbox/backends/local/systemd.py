@@ -1,4 +1,4 @@
-"""Get a cgroup from systemd: one delegated scope for all the sandboxes of this process, which itself is never moved.
+"""Get a cgroup from systemd: one delegated scope for all the sandboxes of this process. The process stays outside it.
 
 A shell in the scope keeps it alive. When this process ends, in any way, the shell's input closes and it kills all that
 is left in the scope. systemd then removes the scope, with every cgroup in it.
@@ -58,7 +58,7 @@ def scope(own: Path, properties: Callable[[], Sequence[str]]) -> Path:
             except SandboxUnavailableError as error:
                 found = error
             except (OSError, subprocess.TimeoutExpired) as error:
-                found = _failure(f"systemd gave no scope: {error}")
+                found = _failure(f"systemd could not create a scope: {error}")
             _scopes[key] = found
     if isinstance(found, Path):
         return found
@@ -79,7 +79,7 @@ def _create(own: Path, properties: Sequence[str]) -> Path:
         if folder.name != unit or ".." in folder.parts:
             raise SandboxUnavailableError("systemd's scope is outside this cgroup namespace")
         (folder / _HELPERS).mkdir()
-        # Where launches will need busctl, this shows that it works.
+        # If launches will need busctl, this tests that it works.
         (_move if _can_move(own, folder) else _move_through_systemd)(holder, folder / _HELPERS)
         os.write(ours, os.fsencode(f"{folder}/cgroup.kill\n"))
     except BaseException:
@@ -100,7 +100,7 @@ def _runtime_folder() -> str:
 
 
 def _check_manager(own: Path) -> None:
-    """Raise unless this user's systemd runs, knows processes by the same ids as we do, and will outlast us."""
+    """Raise unless this user's systemd runs, is in our PID namespace, and will outlast us."""
     user = os.geteuid()
     with socket.socket(socket.AF_UNIX) as manager:
         manager.settimeout(_TIMEOUT)
@@ -142,7 +142,7 @@ def _call(program: str, *arguments: str, stdin: int = subprocess.DEVNULL) -> str
 
 
 def _can_move(source: Path, target: Path) -> bool:
-    """The kernel asks for the right to write their common ancestor. A login session's is root's."""
+    """Moving a process needs write access to both cgroups' common ancestor. In a login session, root owns that."""
     return os.access(f"{os.path.commonpath([source, target])}/cgroup.procs", os.W_OK)
 
 

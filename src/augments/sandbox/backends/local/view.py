@@ -59,7 +59,7 @@ class View:
         return list(self._binds.values())
 
     def show(self, binds: Iterable[Bind]) -> None:
-        """Add binds, except where the sandbox has something already."""
+        """Add binds, except at paths that the sandbox already has."""
         for bind in binds:
             if not (self.shows(bind.target) or self._in_workspace(bind.target) or bind.target in self.links):
                 self._binds.setdefault(bind.target, bind)

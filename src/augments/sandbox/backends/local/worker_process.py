@@ -35,7 +35,7 @@ class WorkerProcess:
         self._stopping: asyncio.Task[None] | None = None
 
     async def start(self, spawn: Callable[[], Popen[bytes] | ForkedProcess]) -> WorkerConnection:
-        """Only a few workers start at a time, each until its first output. Hundreds would starve the running ones."""
+        """Only a few workers may be starting at once, until their first output. Hundreds would starve the others."""
         loop = asyncio.get_running_loop()
         slots = _STARTING.setdefault(id(loop), asyncio.Semaphore(2 * (os.cpu_count() or 1)))
         await slots.acquire()

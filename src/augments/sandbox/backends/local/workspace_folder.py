@@ -35,7 +35,7 @@ class WorkspaceFolder:
         self._layers, self._root = folder / "layers", root
         self._inventory, self._runner, self._stop = inventory, runner, stop
         self._written = self._files = plain
-        """The folder that takes the sandbox's writes, and the one that has the files of the start."""
+        """The folder that receives the sandbox's writes, and the one with the initial files."""
         self._base: bases.Base | None = None
         self._large: list[Bind] = []
         self._sources: Mapping[str, str] = {}
@@ -119,7 +119,7 @@ class WorkspaceFolder:
         return {path: copy for path, copy in copies.items() if not (self._large and self._upper_of(path))}
 
     def _upper_of(self, path: str) -> Path | None:
-        """Return the folder that takes the writes to a folder that is too large to copy."""
+        """Return the upper folder of the overlay at this path, if it was mounted because it is too large to copy."""
         return next((Path(f"{bind.layers}/upper") for bind in self._large if bind.target == self._inside(path)), None)
 
     def _relocate(self) -> None:
@@ -133,7 +133,7 @@ class WorkspaceFolder:
                 dependencies.relocate(source, self.venvs[source], moves)
 
     def _copy_up(self, folder: Path) -> Path:
-        """Return the folder that takes the writes to this one. It is made now, so that the overlay never does it."""
+        """Return this folder's place in the upper layer. Create it now, so that the overlay never copies it up."""
         upper = self._written / folder.relative_to(self._files)
         if self._base and os.path.realpath(folder) == str(folder) and folder.is_dir() and not upper.exists():
             self._copy_up(folder.parent)
@@ -149,7 +149,7 @@ class WorkspaceFolder:
             uv_cache.update(venv, changes, copies, self._copy_up)
 
     def check_mount_points(self, mounts: Iterable[str]) -> None:
-        """Setup commands could have redirected a mount point with a link."""
+        """Raise if a setup command has replaced a mount point with a link."""
         for path in (*mounts, *(os.path.relpath(bind.target, self._root) for bind in self._large)):
             if any(
                 os.path.realpath(top / path) != os.path.normpath(top / path) for top in (self._written, self._files)

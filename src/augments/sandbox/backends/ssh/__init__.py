@@ -1,1 +1,1 @@
-"""The backend that confines commands on another Linux machine, which it reaches with the user's own `ssh`."""
+"""The backend that confines commands on another Linux machine, through the user's own `ssh`."""

@@ -42,9 +42,9 @@ class Machine:
     top: str
     """The folder that holds every sandbox and the cache."""
     folder: str
-    """This sandbox's."""
+    """This sandbox's folder."""
     port: int
-    """That of a server on its loopback, for the self-test."""
+    """The port of a server on its loopback, for the self-test."""
 
     def read_only_binds(self, host: str, drivers: Sequence[Bind]) -> list[Bind]:
         """Return the read-only binds. Raise if one would show the user's home, their keys or another sandbox."""

@@ -26,15 +26,15 @@ from augments.sandbox.session.process import Capture
 from augments.sandbox.worker import frames
 
 _LOGINS_AT_ONCE = 8
-"""By default, sshd starts to turn connections away when 10 have not yet logged in."""
+"""By default, sshd starts to drop connections when 10 have not yet logged in."""
 _RETRY_DELAYS = (0.25, 0.5, 1.0, 2.0)
-"""Seconds before each new try of a connection that was turned away. Other programs use those 10 places too."""
+"""Seconds before each retry of a dropped connection. Other programs count towards sshd's limit too."""
 _logins: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
 
 
 @asynccontextmanager
 async def connect(settings: SshSettings) -> AsyncIterator["Link"]:
-    """On exit, the supervisor has removed what it made, unless the link is lost. Then it does so on its own."""
+    """On exit, wait for the supervisor to clean up. If the link is lost, it cleans up by itself."""
     logins = _logins.setdefault((asyncio.get_running_loop(), settings.host), asyncio.Semaphore(_LOGINS_AT_ONCE))
     for pause in (*_RETRY_DELAYS, None):
         link = Link(settings)
@@ -62,7 +62,7 @@ async def attempting(step: str) -> AsyncIterator[None]:
 
 
 class Link:
-    """A thread writes, so that the supervisor gets its pings while the event loop is blocked."""
+    """One connection. A thread does the writing, so that pings are sent even while the event loop is blocked."""
 
     def __init__(self, settings: SshSettings) -> None:
         self._settings, self._loop = settings, asyncio.get_running_loop()
@@ -162,7 +162,7 @@ class Link:
                     self._from_worker(kind, payload)
                     continue
                 if stream_id != SUPERVISOR or not self._waiting:
-                    raise frames.ProtocolError("a frame for no request")
+                    raise frames.ProtocolError("a frame that answers no request")
                 answer += payload
                 if kind != frames.DATA:
                     if not (waiter := self._waiting.popleft()).done():
@@ -190,7 +190,7 @@ class Link:
                 waiter.set_result(None)
 
     async def request(self, operation: str, body: bytes = b"", /, **arguments: Any) -> "asyncio.Future[Any]":
-        """Send a request, and return what `result` takes. The supervisor answers in order."""
+        """Send a request, and return a future to pass to `result`. The supervisor answers in order."""
         size = len(body) + len(arguments.get("rows", ()))
         pieces = await by_size(size, message, frames.REQUEST, [operation, arguments], body)
         if self.lost:
@@ -207,7 +207,7 @@ class Link:
             if answer:
                 value, _ = await by_size(len(answer[1]), parse_message, answer[1])
         except (TimeoutError, zlib.error, frames.ProtocolError):
-            self._fail("its supervisor gave no answer that can be read")
+            self._fail("its supervisor did not answer, or its answer was invalid")
             self._kill()
             answer = None
         if not answer:

@@ -11,14 +11,14 @@ from augments.sandbox.session.site import Size
 
 
 def _is_host(host: str) -> str:
-    """A ProxyCommand or a `Match exec` in the user's config would give the name to a shell."""
+    """Allow only safe characters, since a ProxyCommand or a `Match exec` passes the name to a shell."""
     if not re.fullmatch(r"(ssh://)?(\w[\w.+@-]*@)?([\w:][\w.:%+-]*|\[[\w.:%]+\](:\d+)?)", host, re.ASCII):
         raise ValueError(f"{host!r} is not a host, such as vm, me@example.com or ssh://me@example.com:2222")
     return host
 
 
 def _is_program(path: str) -> str:
-    """The remote login shell reads it, and shells do not agree on quoting."""
+    """Allow only characters that need no quoting, since the remote login shell may be any shell."""
     if not re.fullmatch(r"(~/|[\w/])[\w./+-]*", path, re.ASCII):
         raise ValueError(f"{path!r} must be a program's name or path, of letters, digits and . / + - _")
     return path

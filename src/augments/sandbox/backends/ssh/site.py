@@ -28,10 +28,10 @@ from augments.sandbox.workspace.store import Node, Store, head_of
 from augments.sandbox.workspace.tree import Row
 
 _BATCHES_IN_FLIGHT = 8
-"""How many batches of file contents may be on their way at once."""
+"""How many batches of file contents may be sent before the first is acknowledged."""
 _NEEDS_ROOM = " It needs room for the workspace twice. Set sandbox.folder to a larger disk."
 _REPORTED_SIZE = 1_000_000
-"""The user is told of an upload of this many bytes, since it may take long."""
+"""An upload of at least this many bytes is reported, since it may be slow."""
 _FIX = "It needs Linux 5.12 or later, or bubblewrap, and user namespaces: see the sysctl user.max_user_namespaces."
 _APPARMOR_FIX = f"""\
 AppArmor restricts user namespaces there, as on Ubuntu 24.04. These commands, run there, allow them to bubblewrap alone.

@@ -1,4 +1,5 @@
 """Write a run's changes into folders on the host, and undo them.
 
-`operations` has apply and undo. Each makes a `plan`, whose `writes` the `journal` carries out, and leaves `receipts`.
+Start with `operations`, which has apply and undo. Each makes a plan, performs its writes through a journal, and records
+them in a receipt.
 """

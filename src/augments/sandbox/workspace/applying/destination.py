@@ -32,7 +32,7 @@ class Destination:
     artefacts: Sequence[str] = ()
     """Ignored files that `outputs` names. They replace an older copy, which the agent never saw."""
     synced: Mapping[str, Sequence[Node | None]] = field(default_factory=dict)
-    """For each record of an apply, its original and its applied file with the user's edits that a sync brought in."""
+    """By `sync_key`: a record's original and applied files, merged with the user's edits that a sync brought in."""
 
     @cached_property
     def _hidden(self) -> Patterns:
@@ -46,14 +46,14 @@ class Destination:
         return next((entry for entry in [path, *reversed(parents(path))] if entry in self.origins), ".")
 
     def home(self, path: str) -> tuple[str, str] | None:
-        """The host folder that a path belongs in, and its name from there."""
+        """Return the host folder that a workspace path came from, and the path relative to it."""
         entry = self._entry(path)
         if (origin := self.origins.get(entry)) is None:
             return None
         return os.path.split(origin) if entry == path else (origin, within(path, entry) or path)
 
     def is_risky(self, path: str, after: Node | None) -> bool:
-        """Whether the host may run this file by itself."""
+        """True if the host may run this file automatically."""
         full = Path(*home).as_posix().lower() if (home := self.home(path)) else ""
         # The entry's source folder can itself be risky, and a link can replace a risky folder.
         names = [path.lower(), "/".join(full.split("/")[-path.count("/") - 3 :]).lstrip("/")]
@@ -66,7 +66,7 @@ class Destination:
     def target(
         self, path: str, before: Node | None, after: Node | None, to: str | os.PathLike[str] | None
     ) -> Target | None:
-        """Where a change goes, which is under `to` if that is given. None if it has nowhere to go."""
+        """Return where a change is written, which is under `to` if that is given. None if it has no host folder."""
         home, entry = self.home(path), self._entry(path)
         if to is not None:
             if home is None and not os.path.lexists(Path(to, path)):

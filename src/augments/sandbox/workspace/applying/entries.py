@@ -36,7 +36,7 @@ class Metadata(NamedTuple):
 class Entry(NamedTuple):
     node: Node
     metadata: Metadata | None = None
-    """None for a new one, which belongs to the user and follows their umask."""
+    """None for a new path, which belongs to the user and follows their umask."""
 
 
 def same_content(one: Node | None, other: Node | None) -> bool:
@@ -69,7 +69,7 @@ def read_entry(path: str, store: Store) -> Entry | None:
 
 
 def has_content(path: str, node: Node | None) -> bool:
-    """Whether the path has this content right now. For None, it must have no file; a folder may be there."""
+    """True if the path has this content right now. If `node` is None, the path must be missing or a folder."""
     before = try_stat(path)
     if before is None or stat.S_ISDIR(before.st_mode):
         return node is None

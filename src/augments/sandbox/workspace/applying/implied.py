@@ -17,7 +17,7 @@ def with_executable(mode: int, wanted: bool) -> int:
 
 
 def _reader_mask(mode: int) -> int:
-    """All permissions, for the owner and for whoever else may read it."""
+    """Return a mask with all permissions for the owner, and for the group and others if they may read."""
     return 0o700 | (0o070 if mode & 0o040 else 0) | (0o007 if mode & 0o004 else 0)
 
 

@@ -51,7 +51,7 @@ class Journal:
         return cls(file, what, sorted(set(folders)), writes, str(receipt) if receipt else None)
 
     def execute(self, receipt: bytes) -> list[str]:
-        """Return warnings. After an error or an interruption nothing has changed, or else the error says what has."""
+        """Perform the writes, and return warnings. A failure is rolled back, or else its error says what changed."""
         try:
             self._stage(receipt)
             self._set_state(_WRITING)
@@ -172,7 +172,7 @@ class Journal:
 
 
 def _may_be_missing(steps: list[Step], drafts_left: bool) -> bool:
-    """Whether a step with no draft may be missing from its file: the user reverted it, or removed the drafts.
+    """True if a step that has no draft may not be in its file: the user reverted it, or removed the drafts.
 
     If the file conflicts with the step, we cannot tell. The step then counts as done only if other drafts are left.
     """

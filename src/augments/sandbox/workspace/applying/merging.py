@@ -57,11 +57,11 @@ def sync_key(record: Record) -> str:
 
 
 def after_syncs(record: Record, synced: Mapping[str, Sequence[Any]], originals: Mapping[str, Node | None]) -> Record:
-    """Return a record as one version of the changes sees it. `originals` has the files that those start from.
+    """Return a record, adjusted for syncs. `originals` has the files that the current changes start from.
 
-    A sync never writes the receipt, which a fork from before it shares. It notes in `synced`, which is part of its
-    checkpoint, what the record's two files have become. If the record is from the other side of some other sync, its
-    change is moved onto the original.
+    A sync does not change the receipt, because a fork from before the sync shares it. Instead it stores the record's
+    two new files in `synced`, which is part of the checkpoint. If the record's original still differs, because of a
+    sync that only one side has had, its change is rebased onto the current original.
     """
     if (nodes := synced.get(sync_key(record))) is not None:
         original, applied = (node and Node(*node) for node in nodes)

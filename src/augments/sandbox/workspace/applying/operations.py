@@ -72,7 +72,7 @@ class Request:
 
 def apply(request: Request) -> Applied:
     chosen, asked_about = {}, None
-    if request.choose:  # a person may take long, so this is done before the lock is taken
+    if request.choose:  # the user may be slow, so ask before taking the lock
         asked_about = _targets(request, request.receipts.load(lambda: request.destination))[0]
         plan = make_plan(asked_about, "keep")
         differing = {name for name, _, _ in plan.reported} | plan.conflicts.keys()
@@ -132,7 +132,7 @@ def _records(request: Request, receipt: Receipt) -> dict[str, Record]:
 
 
 def applied_at_home(receipts: Receipts, destination: Destination) -> dict[str, Record]:
-    """By workspace path, the record of each file that was applied to where it came from."""
+    """Return, by workspace path, the record of each file that was applied to the folder that it came from."""
     with _locked(filter(None, destination.origins.values()), receipts):
         receipt = receipts.load(lambda: destination)
     _follow_moved_folders(receipt)

@@ -21,7 +21,7 @@ from augments.sandbox.workspace.paths import in_git, is_plain
 from augments.sandbox.workspace.store import Node, Store
 
 OnConflict = Literal["refuse", "mark", "keep"]
-"""Change nothing at all; write conflict markers where the file is text; or leave that file as the user has it."""
+"""`refuse` changes nothing, `mark` writes conflict markers in text files, and `keep` leaves the user's file alone."""
 
 
 class _Refused(Exception):
@@ -47,7 +47,7 @@ class Target:
     replaces: bool = False
     """Whether it may take the place of a file that the agent never saw."""
     metadata: Metadata | None = None
-    """What a file that is put back had."""
+    """The original metadata of a file that is being restored."""
 
     @cached_property
     def full(self) -> str:
@@ -67,7 +67,7 @@ class Plan:
         """How the side that is not the user is named in errors, and in conflict markers."""
         self.writes = Writes()
         self.reported: list[tuple[str, Node | None, Node | None]] = []
-        """Each name that is written, with what it has now and what it gets."""
+        """For the user: each written name, with its current and its new content."""
         self.merged: list[str] = []
         self.marked: list[str] = []
         self.conflicts: dict[str, str] = {}
@@ -100,7 +100,7 @@ class Plan:
             self.refusals[target.name] = str(error.strerror)
 
     def _place(self, targets: list[Target]) -> None:
-        """Spell each target as its folder lists it. Two targets that then have one path are a rename of one file."""
+        """Use each path's spelling on disk. Two targets that then have the same path are a rename of one file."""
         by_path: dict[str, list[tuple[Target, Target]]] = defaultdict(list)
         for target in targets:
             with self._recording_problems(target):
@@ -242,7 +242,7 @@ class Plan:
         return self._store.put([merged], mode)
 
     def _mark(self, target: Target, before: Node | None, after: Node | None, current: Node | None) -> Node:
-        """One side has no such file, or never had it. Text can still be shown side by side."""
+        """Handle a conflict that cannot be merged by line: write both texts between markers, or else raise."""
         nodes = [node for node in (current, after) if node]
         if (
             self._markers
@@ -273,10 +273,10 @@ def _files_in(folder: str) -> Iterator[str]:
 
 
 def make_plan(targets: Iterable[Target], on_conflict: OnConflict, undoing: Writes | None = None) -> Plan:
-    """Raises `ApplyError`. What is left as the user has it is in the plan's `conflicts`."""
+    """Return the plan, or raise `ApplyError`. Files that are left unchanged are in the plan's `conflicts`."""
     targets = list(targets)
     left: dict[str, str] = {}
-    while True:  # leaving one file can put another in conflict, as when a folder was to take its place
+    while True:  # skipping one file can cause another conflict, as when a folder was to replace it
         try:
             plan = Plan([target for target in targets if target.name not in left], on_conflict == "mark", undoing)
         except OSError as error:
@@ -295,7 +295,7 @@ def _as_target(step: Step, before: Entry | None, after: Entry | None) -> Target:
 
 
 def repeat(steps: Iterable[Step]) -> Plan:
-    """The plan that does these steps on the files as they are now."""
+    """Return the plan that repeats these steps on the current files."""
     return make_plan((_as_target(step, step.old, step.new) for step in steps), "keep")
 
 

@@ -22,7 +22,7 @@ _GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 
 
 class Record(NamedTuple):
-    """The version of one workspace file that a host path was last given. The user's own edits are not in it."""
+    """The version of a workspace file that was last applied to a host path, without the user's own edits."""
 
     name: str
     folder: str
@@ -175,7 +175,7 @@ def _last(data: Any) -> LastOperation | None:
 
 
 def _from_format_1(files: Mapping[str, Any], destination: Destination) -> Receipt:
-    """It has each path's two states, but not which files the user had already. So it cannot be undone."""
+    """Format 1 has each path's two states, but not which files the user already had. So it cannot be undone."""
     receipt = Receipt()
     for name, states in files.items():
         before, after = map(_node, states)

@@ -14,7 +14,7 @@ def folded(name: str) -> str:
 
 
 class Spelling:
-    """Asks the file system and assumes nothing, since one folder may ignore case and the next may not."""
+    """Looks up how names are spelled on disk. It checks each folder, since only some may ignore case."""
 
     def __init__(self) -> None:
         self._names = cache(_names)
@@ -31,7 +31,7 @@ class Spelling:
         return "/".join(parts)
 
     def ignores_case(self, folder: str) -> bool:
-        """False also if the folder has no name to try it with."""
+        """True if the folder ignores case. False if it has no name to test that with."""
         names = self._names(folder)
         other = next((n.swapcase() for n in names if n.isascii() and n.swapcase() not in names), None)
         return other is not None and try_stat(f"{folder}/{other}") is not None

@@ -199,7 +199,7 @@ class Writer:
                     raise
 
     def _temporary_name(self, path: str) -> str:
-        """It holds the user's own file for a moment, so `remove_drafts` does not remove names of this form."""
+        """Return the name that a file has while it is respelled. `remove_drafts` must never match this name."""
         return f"{os.path.dirname(path)}/{self._prefix}.{sorted(self._writes.respelled).index(path)}"
 
     def end_respelling(self) -> None:
@@ -212,7 +212,7 @@ class Writer:
                 sync([os.path.dirname(path)])
 
     def has_all_folders(self) -> bool:
-        """Whether no folder that drafts were written in has been moved or removed."""
+        """True if every folder that has a draft is still in place."""
         return all(map(is_folder, set(map(os.path.dirname, self.drafts.values()))))
 
     def remove_drafts(self, *kinds: str) -> None:

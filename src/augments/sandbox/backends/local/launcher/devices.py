@@ -21,7 +21,7 @@ class Devices:
     def __init__(self, shared_memory: str) -> None:
         self._folder = os.open(shared_memory, os.O_PATH | os.O_DIRECTORY)
         self._terminals: dict[bytes, int] = {}
-        """A handle for each path. Once its terminal has closed, it opens nothing, even if the path is used again."""
+        """An O_PATH descriptor for each terminal. It cannot open a later terminal that reuses the path."""
 
     def new_terminal(self) -> list[int]:
         """Return the two ends of a terminal for the worker."""
@@ -80,7 +80,7 @@ class Devices:
 
 
 def _path(call: PausedCall, address: int) -> bytes:
-    """Return a path argument if it can be one of ours. The memory of some programs, such as the worker, is closed."""
+    """Read a path argument. It is empty if it cannot be ours, or if the caller's memory is unreadable."""
     try:
         path, end, _ = call.read(address, len(_SHARED) + 256).partition(b"\0")
     except OSError:

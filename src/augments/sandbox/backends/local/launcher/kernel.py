@@ -36,7 +36,7 @@ def _error(*about: object) -> OSError:
 
 
 def mount(source: str, target: str, kind: str, flags: int, data: str = "") -> None:
-    """A sandbox has nearly a hundred mounts, so this does without `call`."""
+    """This skips `call` for speed, since a sandbox has nearly a hundred mounts."""
     if _libc.mount(
         os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), os.fsencode(data) or None
     ):

@@ -1,8 +1,8 @@
 """Sockets under Landlock: commands reach the sandbox's own servers and the worker's tunnels, and nothing else.
 
 Landlock's TCP rules know ports but not addresses, so it denies every `bind` and `connect`. The supervisor makes those
-calls itself, on a copy of the socket and of the address. It ties each TCP socket to the loopback device first, which
-an ordinary user cannot undo. So even a server on 0.0.0.0 is out of the network's reach.
+calls itself, on a copy of the socket and of the address. It binds each TCP socket to the loopback device first, which
+an ordinary user cannot undo. So even a server on 0.0.0.0 cannot be reached from the network.
 """
 
 import _socket as sockets  # `socket` takes ten times as long to import
@@ -99,7 +99,7 @@ class Loopback:
         """By port, the inodes of the sandbox's listeners. A descriptor would keep them open."""
         self._tunnels: dict[int, tuple[Socket, Socket | None]] = {}
 
-    # What the worker asks for
+    # Requests from the worker
 
     def open_tunnel(self, port: int) -> tuple[int, int]:
         """Return the port, and a channel that gets each connection to it.
@@ -125,7 +125,7 @@ class Loopback:
         finally:
             link.close()
 
-    # What commands call
+    # System calls from commands
 
     def bind(self, call: PausedCall, link: Socket) -> None:
         if link.family in (sockets.AF_UNIX, sockets.AF_NETLINK):  # Landlock checks a path, and denies this for TCP

@@ -41,7 +41,7 @@ def apply_limits(options: list[list[str]], host: str = "") -> None:
 
 
 def _is_in(cgroup: str) -> bool:
-    """In cgroup v2 a process is put there beforehand, if possible. It may not have the right to move itself."""
+    """True if the host has already moved us to this cgroup v2. We may lack the right to move ourselves."""
     if not os.path.exists(f"{cgroup}/cgroup.controllers"):
         return False
     with open(f"{cgroup}/cgroup.procs", "rb", 0) as members:

@@ -52,9 +52,9 @@ class Root:
         kernel.mount(HOST, _READ_ONLY, "", BIND | REC)
         restrict(_READ_ONLY, RDONLY | _NOSUID)
         self._folders = {_NEW}
-        """Those that are known to exist, with no link on the way."""
+        """The folders that are known to exist and to have no link in their path."""
         self._mount("tmpfs", "/", "mode=755")
-        # Devices are bound before the two copies of the host lose theirs.
+        # Bind the devices first, since the next two calls set `nodev` on both copies of the host.
         self._devices("/dev")
         restrict(HOST, _NOSUID | _NODEV)
         restrict(_READ_ONLY, _NODEV)

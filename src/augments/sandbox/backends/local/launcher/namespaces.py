@@ -12,7 +12,7 @@ _SIOCSIFFLAGS, _SIGKILL = 0x8914, 9
 
 
 def unshare(namespaces: int) -> None:
-    """Move to a new user namespace and a new mount namespace, and to these."""
+    """Enter a new user namespace, a new mount namespace, and the other `namespaces`."""
     user, group = os.geteuid(), os.getegid()
     kernel.call("unshare", _USER | MOUNTS | namespaces)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
@@ -52,7 +52,7 @@ def _with_overlay_mounted(option: list[str]) -> list[str]:
 
 
 def begin() -> mounts.Root:
-    """The first steps of process 1."""
+    """As process 1, set the host name, bring up the loopback, limit privileges, and start building the root."""
     kernel.call("prctl", kernel.PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
     kernel.call("sethostname", "sandbox", 7)
     probe = _socket.socket()

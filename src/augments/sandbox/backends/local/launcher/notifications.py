@@ -49,7 +49,7 @@ class PausedCall:
             os.close(memory)
 
     def check(self) -> None:
-        """Raise if the caller has gone. What was read may then be of another process with the same id."""
+        """Raise if the caller has exited. Its id may have been reused, so what was read cannot be trusted."""
         fcntl.ioctl(self._listener, _IS_VALID, kernel.words(self._id))
 
     def descriptor(self, number: int) -> int:

@@ -138,7 +138,7 @@ def for_supervisor(with_sockets: bool) -> Filter:
 def build(pinned: bool, landlock_abi: int | None, supervised_sockets: bool = False) -> Filter:
     rules = Filter()
     rules.deny("add_key", "request_key", "keyctl", "bpf", "perf_event_open", "userfaultfd", "syslog")
-    # A filter cannot read their arguments. With ENOSYS, programs fall back on older calls.
+    # A filter cannot read their arguments. With ENOSYS, programs fall back to older calls.
     rules.deny("clone3", "io_uring_setup", error=errno.ENOSYS)
     for name in ("clone", "unshare"):  # a new user namespace would grant capabilities again
         rules.deny_if(name, 0, _CLONE_NEWUSER, mask=_CLONE_NEWUSER)
@@ -170,7 +170,7 @@ def _limit_sockets(rules: Filter, abi: int, supervised: bool) -> None:
     for family in (_AF_INET, _AF_INET6) if supervised else ():
         for protocol in (0, _TCP):  # Landlock does not guard MPTCP or SCTP
             rules.when("socket", _ALLOW, (0, _ALL, family), (1, _SOCKET_TYPE, _SOCK_STREAM), (2, _ALL, protocol))
-    if supervised:  # servers list the machine's addresses. Without capabilities, this only reads, and only the kernel
+    if supervised:  # servers use netlink to list addresses; without capabilities, it can only query the kernel
         rules.when("socket", _ALLOW, (0, _ALL, _AF_NETLINK), (2, _ALL, _NETLINK_ROUTE))
     rules.deny("socket", "socketpair")
     # TCP Fast Open connects without `connect`, or long after it.

@@ -46,7 +46,7 @@ def main() -> None:
 
 
 def _fork(descriptors: list[int]) -> int:
-    """This takes the cgroup out of the descriptors, and closes it."""
+    """Fork. If there is a fifth descriptor, the child starts in that cgroup, and it is removed from the list."""
     if len(descriptors) > 4:
         try:
             return kernel.fork_into(descriptors[-1])
@@ -138,7 +138,7 @@ def _continue_as_process_1(control: int) -> None:
 
 
 def _confine_and_run(filters: list[bytes]) -> None:
-    """Follow the host's two messages, and run the program."""
+    """Apply the options in the host's two messages, and run the program."""
     root = namespaces.begin()
     root.add(parse(marshal.loads(_message()))[0])
     words, program, sys.argv[1:] = marshal.loads(_message())

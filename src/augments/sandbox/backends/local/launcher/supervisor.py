@@ -1,7 +1,7 @@
-"""The worker's parent under Landlock. It does for commands what Landlock could only allow too widely.
+"""The worker's parent under Landlock. It opens terminals and sockets on behalf of commands.
 
-It is confined too, but may use terminals and TCP. Commands are in a domain within its own, so they cannot trace it.
-The worker's memory is closed to it, so the worker sends requests over a socket: see `worker/supervised.py`.
+It is confined too, but may use terminals and TCP. Commands run in a nested Landlock domain, so they cannot trace it. It
+cannot read the worker's memory, so the worker sends requests over a socket: see `worker/supervised.py`.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -55,7 +55,7 @@ def _can_guard_sockets(child: int) -> bool:
 
 
 def _install_filter(channel: Socket) -> bool:
-    """Have this process's calls paused for the supervisor. That fails if another program does it already, as in WSL."""
+    """Install the filter that sends our calls to the supervisor. It fails if such a filter exists, as in WSL."""
     kernel.call("prctl", kernel.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     with_sockets = channel.recv(1) == _SOCKETS
     try:
@@ -114,7 +114,7 @@ class _Supervisor:
                     continue
                 try:
                     call = PausedCall(listener)
-                except OSError:  # a signal has withdrawn it
+                except OSError:  # a signal has interrupted the call
                     continue
                 self._handle(call)
 

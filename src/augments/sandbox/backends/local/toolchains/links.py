@@ -1,4 +1,4 @@
-"""Resolve symbolic links, and record each link on the way. A `TrackedResult` notes all that these functions look at."""
+"""Resolve symbolic links, and record each link on the way. Every path that is read is tracked."""
 
 import os
 import stat
@@ -87,7 +87,7 @@ def links_out_of(folder: str) -> dict[str, dict[str, ResolvedPath]]:
 
 @lru_cache(maxsize=256)
 def _cached_links_out_of(folder: str, *as_of: int) -> dict[str, dict[str, ResolvedPath]]:
-    """It has a survey of its own, so that the caller's need not check each link."""
+    """It is tracked separately, so that the caller's result does not depend on each of the links."""
     return TrackedResult(lambda: _links_out_of(folder)).result
 
 

@@ -213,9 +213,10 @@ class SharePlanner:
                 yield path
 
     def _rewrite(self, path: str, usual: str, keep: Filter, follow_link: bool = True) -> None:
-        """Add a filtered copy of a settings file. A project's parents may be untrusted, so links there are skipped.
+        """Add a filtered copy of a settings file.
 
-        That applies when `follow_link` is false. A link directly in the home folder is always followed.
+        Without `follow_link`, a link is skipped unless it is directly in the home folder. That is for files in a
+        project's parent folders, which may be untrusted.
         """
         folder = os.path.dirname(path)
         if not (follow_link or folder == self.home) and is_link(path):

@@ -8,7 +8,7 @@ from augments.sandbox.backends.local.toolchains.settings import Filter, ini, lin
 
 
 class Client(NamedTuple):
-    """A package client, and how to ask it for its indexes. It is asked in a sandbox."""
+    """A package client, and a command that reveals its indexes. The command runs in a sandbox."""
 
     program: str
     markers: str
@@ -19,7 +19,7 @@ class Client(NamedTuple):
 
 @dataclass(frozen=True)
 class Toolchain:
-    """Paths start with `~`, with a variable of `places` or of the host, or with `/`."""
+    """One tool. Paths start with `~`, `/`, or a variable from `places` or from the host."""
 
     name: str
     places: Mapping[str, str] = field(default_factory=dict)

@@ -1,6 +1,6 @@
-"""Look at the host's files, and remember what was seen, so that a result can be reused until one of them changes.
+"""Track which host files a result depends on, so that it can be reused until one of them changes.
 
-Planning must look only through these functions. Any other look would be missed when the plan is checked.
+The planner must read the file system only through these functions, or a change would go unnoticed.
 """
 
 import os

@@ -1,7 +1,7 @@
 """The supervisor: what runs on the remote machine, outside the sandbox. Python 3.8 or later, standard library only.
 
-It shares one stream with the worker, in the worker's frames. A frame's call number says which of the two it is for.
-The supervisor wraps all that the worker sends, so a sandbox cannot speak in its name.
+It shares one connection with the worker, and uses the worker's frame format. A frame's call number says which of the
+two it is for. The supervisor wraps the worker's output, so a sandbox cannot forge the supervisor's frames.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Fill a workspace from file contents that are kept by their SHA-256, so that each crosses the link once.
+"""Fill a workspace from a cache of file contents, keyed by SHA-256, so that each content is uploaded only once.
 
 No sandbox sees the cache, and a workspace gets copies. Only what the host sends goes in, and it is checked at each use.
 """
@@ -16,7 +16,7 @@ from augments.sandbox.worker import frames, trees
 
 
 class Upload:
-    """Each content that is needed gets a hard link in `held`. So anyone may trim the cache at any time."""
+    """Fills one workspace. Each needed content gets a hard link in `held`, so trimming the cache cannot lose it."""
 
     def __init__(self, cache: str, held: str, rows: list[list[Any]]) -> None:
         """A row is `[path, kind, mode, size, content, time]`. A folder comes before what is in it."""
@@ -61,7 +61,7 @@ class Upload:
         """Write the rows, and return the stamp of each file."""
         pieces = self._pieces()
         trees.write_records(frames.StreamReader(lambda: next(pieces, b"")), root)
-        time.sleep(0.025)  # a file that is any newer has no stamp, and would travel back to the host
+        time.sleep(0.025)  # a newer file would have no stamp, and would be downloaded again
         now = time.time_ns()
         return [trees.stamp(os.lstat(f"{root}/{row[0]}"), now) for row in self._rows if row[1] == "file"]
 

@@ -23,7 +23,7 @@ class Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        """Annotations are not evaluated, so they may be of a later Python."""
+        """Annotations are not evaluated, so they may use the syntax of a later Python."""
         source = self._sources.get(module.__name__, "")
         exec(compile(source, module.__name__, "exec", __future__.annotations.compiler_flag), vars(module))
 

@@ -1,4 +1,4 @@
-"""What the host must know of the remote machine to lay out a sandbox, and the cgroup that systemd can give one."""
+"""Describe the remote machine for the host, and find out whether systemd can give a sandbox a cgroup."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def describe(system: list[str], read_paths: list[str]) -> dict[str, Any]:
     homes = {os.path.expanduser("~")}
     with suppress(KeyError):
         homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
-    # A whole prefix may be ~/.local, or the home itself.
+    # Only `lib` is shared, since the whole prefix may be ~/.local or even the home folder.
     python = [PYTHON, *glob(f"{sys.base_prefix}/lib"), *glob(f"{sys.base_prefix}/lib64")]
     asked = [os.path.abspath(os.path.expanduser(path)) for path in read_paths]
     programs = [path if path.endswith("/bin") else f"{path}/bin" for path in asked]
@@ -50,10 +50,10 @@ def _resolved(paths: list[str]) -> list[list[str]]:
 
 
 def find_scope(memory: int, cpus: float, pids: int) -> tuple[list[str], list[str]]:
-    """Return a command that runs another in a new systemd scope, and the limits that the kernel shows for one."""
+    """Return a command that runs another in a new systemd scope, and the limits that such a scope enforces."""
     if not (os.path.isdir("/run/systemd/system") and (program := shutil.which("systemd-run"))):
         return [], []
-    percent = int(round(cpus * 100, 6))  # systemd takes whole ones
+    percent = int(round(cpus * 100, 6))  # systemd accepts only whole percentages
     wanted = {
         "memory": ("memory.max", str(memory - memory % os.sysconf("SC_PAGE_SIZE"))),
         "cpus": ("cpu.max", f"{percent * _PERIOD // 100} {_PERIOD}"),

@@ -1,4 +1,4 @@
-"""Serve one link: lay out a sandbox, start its worker and relay its streams. When the link ends, so does all that."""
+"""Serve one link: create a sandbox, start its worker and relay its streams. Remove it all when the link ends."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Worker:
         return pack(WORKER, frames.REPLY, frames.COUNT.pack(kills))
 
     def stop(self) -> int:
-        """The worker is process 1 of its namespace, so every other one ends with it."""
+        """The worker is process 1 of its namespace, so all its commands end with it."""
         self._is_wanted = False
         self.input.put(None)
         with suppress(subprocess.TimeoutExpired):
@@ -110,7 +110,7 @@ class Supervisor:
 
     @contextmanager
     def _deadline(self) -> Iterator[None]:
-        """Every wait for the link has one. A link that has silently gone would otherwise look idle for hours."""
+        """Time out a wait for the link. Otherwise a dead connection would look idle for hours."""
         signal.setitimer(signal.ITIMER_REAL, self._timeout)
         yield
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -224,7 +224,7 @@ def _ignore_exit_signals() -> None:
 
 def _end(*_: object) -> None:
     _ignore_exit_signals()
-    sys.exit("augments: the link fell silent, or the supervisor was told to end")
+    sys.exit("augments: the link timed out, or the supervisor got a signal to end")
 
 
 def main(sources: dict[str, str], greeting: str, timeout: float) -> None:
