@@ -55,7 +55,7 @@ async def test_where_the_server_cannot_start_auto_takes_bubblewrap_and_stops_try
         pytest.skip(failure)
     fork_server.stop()
     monkeypatch.setattr(fork_server, "_SERVE", f"open({str(tmp_path / 'tries')!r}, 'a').write('x'); 1 / 0")
-    monkeypatch.setattr(self_test, "_proven", {})
+    monkeypatch.setattr(self_test, "_passed", {})
     monkeypatch.setattr(self_test, "_failed", set())
     with pytest.raises(SandboxUnavailableError, match="namespaces: ZeroDivisionError"):
         await SANDBOX.run("true")
@@ -184,8 +184,8 @@ if os.geteuid() == 0:
         program = """
 from augments.sandbox.backends.local import fork_server
 run("true")
-server, inheritance = fork_server._server, fork_server._inheritance()
-fork_server._inheritance = lambda: inheritance
+server, inheritance = fork_server._server, fork_server._inherited_state()
+fork_server._inherited_state = lambda: inheritance
 os.setuid(54321)
 print(fork_server.ForkedProcess([], False)._failure() is not None, server.process.returncode)
 """

@@ -1,7 +1,7 @@
 """List what may have changed in the workspace since the last scan. The host compares it with what it knows.
 
 A record is `[folder, extent, entries]`, and an entry is `[name, kind, mode, size, stamp or link target]`. The extent
-says what the folder holds besides: see `SOME`, `ALL` and `OVER`. After `MORE`, the next record has more of the folder.
+says what else the folder holds: see `SOME`, `ALL` and `OVER`. After `MORE`, the next record has more of the folder.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from . import frames
 from .calls import Call
 from .files import kind_of
 from .inotify import CLOSE_WRITE, REPLACED, Inotify, mapped_for_writing
-from .renames import settled
+from .renames import wait_for_moves
 from .trees import stamp, unlock
 
 TYPE_CHECKING = False
@@ -30,10 +30,10 @@ OVER = "over"
 """Its other entries are those of the base under the overlay."""
 MORE = "more"
 _UNWATCHED = 200
-"""A scan of so few entries is quick, and a user has only so many inotify instances."""
+"""Up to this many entries, inotify is not used: a full scan is quick, and inotify instances are limited."""
 
 
-class _StartAgain(Exception):
+class _FullScanNeeded(Exception):
     """Only a full scan can be trusted."""
 
 
@@ -44,10 +44,10 @@ class Scanner:
         self._inotify: Inotify | None = None
         self._may_watch = True
         self._is_complete = False
-        """Whether the last scan has left every folder watched."""
+        """True if every folder was being watched after the last scan."""
         self._builds: set[str] = set()
         self._linked: dict[str, tuple[int, int]] = {}
-        """The inode and link count of each file with several names. An event tells of only one name."""
+        """The inode and link count of each file with several names. An event reports only one name."""
         self.mapped: set[str] = set()
 
     def ignore_writes(self, paths: list[str]) -> None:
@@ -66,7 +66,7 @@ class Scanner:
         self._root, self._skip, self._built, self._uppers = root, set(skip), built, uppers
         if full and built:
             self._builds = set(frames.StreamReader(call.receive).records())
-        self._moves = settled()
+        self._moves = wait_for_moves()
         was_mapped, self.mapped = self.mapped, mapped_for_writing(root)
         self._events = dict.fromkeys(self._linked, 0)
         if self._inotify:
@@ -87,16 +87,16 @@ class Scanner:
                 self._linked.clear()
             try:
                 yield from self._walk(None) if full else self._walk(_nested(self._events)) if self._events else ()
-                if self._moves != (moves := settled()):
+                if self._moves != (moves := wait_for_moves()):
                     self._moves = moves
-                    raise _StartAgain
+                    raise _FullScanNeeded
                 self._is_complete = self._all_readable and self._inotify is not None
                 return
-            except _StartAgain:
+            except _FullScanNeeded:
                 full = True
 
     def _walk(self, changed: dict[str, Any] | None) -> Iterator[bytes]:
-        """`changed` has the names to look at, each with those inside it. None stands for all names."""
+        """`changed` is a nested dict of the names to scan, or None to scan everything."""
         pending: list[tuple[str, int, dict[str, Any] | None, str | None]] = [("", 0, changed, None)]
         while pending:
             prefix, mode, names, upper = pending.pop()
@@ -133,7 +133,7 @@ class Scanner:
             os.close(descriptor)
 
     def _list(self, prefix: str, upper: str | None) -> list[str]:
-        """The folder is watched before it is listed. An overlay's upper folder shows when a folder is copied up."""
+        """Watch a folder, and then list it. Its upper folder is watched too, to see a folder being copied up."""
         try:
             for folder in filter(None, (upper, f"{self._root}/{prefix}")):
                 self._watch(folder, prefix)
@@ -147,7 +147,7 @@ class Scanner:
             self._may_watch = False
             with suppress(OSError):
                 self._inotify = Inotify()
-                raise _StartAgain
+                raise _FullScanNeeded
         return names
 
     def _watch(self, path: str, prefix: str) -> None:
@@ -188,7 +188,7 @@ class Scanner:
     def _note_link(self, path: str, identity: tuple[int, int]) -> None:
         known = self._linked.get(path)
         if not self._full and not (known and known[0] == identity[0] and known[1] >= identity[1]):
-            raise _StartAgain  # its other names are not known
+            raise _FullScanNeeded  # its other names are not known
         self._linked[path] = identity
 
 

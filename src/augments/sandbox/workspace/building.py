@@ -4,6 +4,7 @@ import errno
 import marshal
 import os
 import stat
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,8 +27,13 @@ _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _REREADS = 3
 
 
+def check_stop(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise WorkspaceError("cancelled")
+
+
 def store_file(source: str, mode: int, into: Batch) -> tuple[Row, str] | None:
-    """Store a file that other programs may be using, and return its row and its holder.
+    """Store a file that other programs may be using, and return its row and the store file that holds it.
 
     The result is None if no regular file is there any more. One that changes while it is read is read again.
     """
@@ -55,18 +61,18 @@ def store_file(source: str, mode: int, into: Batch) -> tuple[Row, str] | None:
 class _Folder:
     rows: dict[str, Row] = field(default_factory=dict)
     unread: dict[str, str | Path | bytes] = field(default_factory=dict)
-    """A string is a file that was listed, and that may have gone since."""
+    """The files still to store. A string is a path from a listing, so its file may have been deleted since."""
     holders: list[str] = field(default_factory=list)
     rules: str = ""
     stamps: list[Stamp] | None = None
     unwanted: list[str] = field(default_factory=list)
     unchanged: Record | None = None
-    """If its regular files are as they were: the record of them. They are not in `rows` then."""
+    """The cached record, if its regular files have not changed. They are then left out of `rows`."""
 
 
 class TreeBuilder:
-    def __init__(self, cache: StatCache, into: Batch, check_stop: Callable[[], None]) -> None:
-        self._cache, self._into, self.check_stop = cache, into, check_stop
+    def __init__(self, cache: StatCache, into: Batch, stop: threading.Event) -> None:
+        self._cache, self._into, self.stop = cache, into, stop
         self._folders = {".": _Folder()}
         self._paths = self._bytes = 0
         self._recent = time.time_ns() - SETTLED
@@ -131,7 +137,8 @@ class TreeBuilder:
         old = old if old and all(map(self._into.keep, old.holders)) else None
         if old and (old.rules, old.stamps) == (rules, marshal.dumps(stamps, 2)):
             folder.unchanged = old
-            self._count(at, old.size, old.files) if old.files else None
+            if old.files:
+                self._count(at, old.size, old.files)
             return old.unwanted
         known = self._files_of(old) if old else {}
         folder.rules, folder.stamps, folder.holders = rules, [], [*old.holders] if old else []
@@ -163,7 +170,7 @@ class TreeBuilder:
         gone = set()
         for at, folder in self._folders.items():
             for name, source in [*folder.unread.items()]:
-                self.check_stop()
+                check_stop(self.stop)
                 if not self._read(folder, name, source):
                     self._forget(folder, name)
                     gone.add(join(at, name))

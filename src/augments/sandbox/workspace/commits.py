@@ -62,10 +62,8 @@ def _lay_out(folder: Path, original: Tree, path: str, sha256: bool) -> None:
     for name in set(map(parent, files)):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, node in files.items():
-        if name.startswith("objects/") and os.path.exists(
-            store.path(node.content)
-        ):  # linked, so that a long history is not copied
-            os.symlink(store.path(node.content), f"{folder}/{name}")
+        if name.startswith("objects/") and os.path.exists(stored := store.path(node.content)):
+            os.symlink(stored, f"{folder}/{name}")  # so that a long history is not copied
         else:
             (folder / name).write_bytes(store.read(node))
 
@@ -86,7 +84,7 @@ async def copied_tips(original: Tree, path: str) -> list[str]:
 
 
 async def stored_bundle(original: Tree, current: Tree, path: str) -> Bundle | None:
-    """The new commits in a stored workspace: HEAD's or, if it has none, those of the branch with the newest.
+    """Bundle a stored workspace's new commits: those on HEAD or, if there are none, those on the latest branch.
 
     Git reads only the objects and refs of the sandbox's repository. The result must still pass `checked`.
     """
@@ -119,17 +117,16 @@ class Commits:
     titles: list[str]
     """The short hash and subject of each, oldest first."""
     paths: list[str]
-    """What they touch."""
+    """The files that they change."""
 
     @property
     def risky(self) -> tuple[str, ...]:
         return tuple(filter(partial(Destination().is_risky, after=None), self.paths))
 
     async def patch(self) -> str:
+        new = (self.bundle.commit, "--not", "--all")
         try:
-            return await run_git(
-                self.folder, "log", "--reverse", "--cc", "--patch", self.bundle.commit, "--not", "--all"
-            )
+            return await run_git(self.folder, "log", "--reverse", "--cc", "--patch", *new)
         except WorkspaceError as error:
             return f"[no diff can be shown: {error}]"
 

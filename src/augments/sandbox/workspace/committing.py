@@ -10,7 +10,7 @@ from pathlib import Path
 
 from augments.core.errors import WorkspaceError
 from augments.core.tasks import to_thread
-from augments.sandbox.workspace.applying.entries import Entry, create, holds
+from augments.sandbox.workspace.applying.entries import Entry, create, has_content
 from augments.sandbox.workspace.applying.plan import Target
 from augments.sandbox.workspace.checkout import Checkout
 from augments.sandbox.workspace.commits import add_branch, make_bare
@@ -20,6 +20,7 @@ from augments.sandbox.workspace.lines import MAX_MERGE, Conflict, merge
 from augments.sandbox.workspace.paths import in_git, is_plain, parents
 from augments.sandbox.workspace.store import Node, Store
 
+_NO_FILTER = ("unspecified", "unset")
 _Blobs = dict[str, tuple[str, str]]
 """By path, a mode and an object id."""
 
@@ -85,18 +86,15 @@ class _Scratch:
         return {path: blob for path, blob in (await self._blobs()).items() if path in present}
 
     async def stage(self, targets: Mapping[str, Target], from_start: bool) -> OneCommit:
-        """Put the parent, with the agent's edits and not the user's uncommitted ones, in the index.
+        """Fill the index with the parent commit plus the agent's edits, without the user's uncommitted edits.
 
         If not `from_start`, the parent may have later commits of the user's, which must not be reverted.
         """
         await self._read_parent()
         made, committed = OneCommit(), await self._blobs()
-        attributes = (
-            await self.git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=_listed(targets))
-        ).split("\0")
-        filters = {
-            path: name for path, name in zip(attributes[::3], attributes[2::3], strict=False) if name not in _NONE
-        }
+        listed = await self.git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=_listed(targets))
+        words = listed.split("\0")  # for each file: its path, the attribute's name, and its value
+        filters = {path: name for path, name in zip(words[::3], words[2::3], strict=False) if name not in _NO_FILTER}
         for path, target in targets.items():
             if reason := _reason_to_leave_out(path, target, committed, filters.get(path)):
                 made.left_out[target.name] = reason
@@ -108,7 +106,7 @@ class _Scratch:
                 continue
             if base and ours and theirs and (merged := await self._merged(base, ours, theirs, target)):
                 after[path] = merged
-            elif not (from_start or holds(target.full, target.before)):
+            elif not (from_start or has_content(target.full, target.before)):
                 made.left_out[target.name] = "you have changed the same lines since; without --branch, use --merge"
                 after.pop(path, None)
                 committed.pop(path, None)
@@ -143,9 +141,6 @@ class _Scratch:
         text = message.replace("\0", "").encode(errors="replace")
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         return (await self.git("commit-tree", tree, *parent, stdin=text, **dates)).strip()
-
-
-_NONE = ("unspecified", "unset")
 
 
 def _reason_to_leave_out(path: str, target: Target, committed: _Blobs, filter: str | None) -> str | None:

@@ -3,12 +3,11 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from augments.core.errors import ConfigError, WorkspaceError
+from augments.core.errors import ConfigError
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.manifest import LocalDir, LocalFile, Manifest, Mount
 from augments.sandbox.workspace.paths import parents
@@ -39,7 +38,7 @@ class Inventory:
     holders: Collection[str] = ()
     """The store's files that hold the tree. They must be synced before a run refers to it."""
     written: Collection[str] = ()
-    """Those of them that were written just now, and so need no check."""
+    """The `holders` that were written just now, and so need no check."""
     is_current: bool = True
     """False if the tree comes from a saved workspace, so that the host's build outputs may not belong to it."""
     synced: Mapping[str, Any] = field(default_factory=dict)
@@ -52,7 +51,7 @@ class Inventory:
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False, compare=False)
 
     def once(self, key: object, compute: Callable[[], T]) -> T:
-        """Sandboxes that open at the same moment share one inventory, and so what is worked out from it."""
+        """Compute a value once for this inventory. Sandboxes that open at the same time share both."""
         with self._lock:
             result: T = self._results[key] if key in self._results else self._results.setdefault(key, compute())
             return result
@@ -76,12 +75,3 @@ def check_sources(manifest: Manifest) -> Iterator[tuple[str, str]]:
 def require_sources(manifest: Manifest) -> None:
     for name, problem in check_sources(manifest):
         raise ConfigError(f"the workspace entry {name!r}: {problem}")
-
-
-@contextmanager
-def reporting_read_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        problem = f"cannot bring {error.filename} into the workspace: {error.strerror}"
-        raise WorkspaceError(f"{problem}; list it under `hide` to skip it") from error

@@ -10,17 +10,11 @@ from augments.core.errors import WorkspaceError
 from augments.core.tasks import on_thread
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.entries import is_folder
-from augments.sandbox.workspace.applying.merging import (
-    Unmergeable,
-    after_syncs,
-    differ,
-    merged,
-    merged_or_users,
-    sync_key,
-)
+from augments.sandbox.workspace.applying.merging import Unmergeable, after_syncs, merged, merged_or_users, sync_key
 from augments.sandbox.workspace.applying.operations import applied_at_home
 from augments.sandbox.workspace.applying.receipts import Receipts, Record
 from augments.sandbox.workspace.collecting import take_inventory
+from augments.sandbox.workspace.diff import differ
 from augments.sandbox.workspace.ignore import Patterns
 from augments.sandbox.workspace.inventory import Inventory, check_sources
 from augments.sandbox.workspace.manifest import Dir, Entry, File, LocalDir, LocalFile
@@ -29,7 +23,7 @@ from augments.sandbox.workspace.store import FOLDER, Node
 from augments.sandbox.workspace.tree import Editor, Tree
 
 _REPOSITORY = re.compile(r"(.*?/)??\.git(?=/|\Z)", re.DOTALL)
-_MOST_TOLD = 100
+_NAMES_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -58,8 +52,8 @@ def for_model(synced: Synced) -> str:
         ],
     }
     return "\n".join(
-        f"{what}: {', '.join(paths[:_MOST_TOLD])}"
-        + f" and {len(paths) - _MOST_TOLD:,} more" * (len(paths) > _MOST_TOLD)
+        f"{what}: {', '.join(paths[:_NAMES_SHOWN])}"
+        + f" and {len(paths) - _NAMES_SHOWN:,} more" * (len(paths) > _NAMES_SHOWN)
         for what, paths in lists.items()
         if paths
     )
@@ -74,7 +68,7 @@ class Host:
     applied: Mapping[str, Record]
     """By workspace path, what has been applied to them."""
     paths: Collection[str]
-    """Those that may differ from what the workspace knows."""
+    """The paths that may have changed on the host."""
 
 
 async def read_host(start: Inventory, receipts: Receipts) -> Host:
@@ -123,7 +117,7 @@ def _is_file(*nodes: Node | None) -> bool:
 
 
 class SyncPlan:
-    """A file's edits go into three trees together or not at all: what was brought in, the baseline, and the sandbox's.
+    """Applies each edit of the user's to all three trees or to none: the original, the baseline and the sandbox's.
 
     `listing` must have the content of the host's `paths`, and of the refs. `reserved` are the mounts, dependency
     folders and placed entries.
@@ -148,23 +142,23 @@ class SyncPlan:
         )
 
     def _bring_all(self) -> None:
-        """What is removed goes first, since a file and a folder may swap places."""
+        """Removals go first, since a file may replace a folder, or a folder a file."""
         paths, repositories = list[str](), defaultdict[str, list[str]](list)
         for path in sorted(self._host.paths):
             (repositories[found[0]] if (found := _REPOSITORY.match(path)) else paths).append(path)
         gone = [path for path in paths if not _file(self._theirs, path)]
         for path in gone:
-            self._try(path)
+            self._bring_or_note_conflict(path)
         for repository, inside in repositories.items():
             self._bring_repository(repository, inside)
         self._remove_folders(gone)
         for path in paths:
             if _file(self._theirs, path):
-                self._try(path)
+                self._bring_or_note_conflict(path)
             elif path not in self._start.tree and _is_empty_folder(self._theirs, path) and not self._obstacle(path):
                 self._add_folders([*parents(path), path], self._editors)
 
-    def _try(self, path: str) -> None:
+    def _bring_or_note_conflict(self, path: str) -> None:
         try:
             self._bring(path)
         except Unmergeable as error:
@@ -183,7 +177,8 @@ class SyncPlan:
             raise Unmergeable("it cannot be read in the sandbox")
         if users and (obstacle := self._obstacle(path)):
             raise Unmergeable(obstacle)
-        result = (merged_or_users if is_untouched else merged)(base, current, users)  # only setup's edit gives way
+        # The user's edit wins only over setup's.
+        result = (merged_or_users if is_untouched else merged)(base, current, users)
         # What was applied stays in the diff, so that it can be applied again after an undo.
         own = merged_or_users(base, original, users)
         if record:
@@ -191,7 +186,8 @@ class SyncPlan:
         prepared = result if is_untouched else own if baseline == original else merged_or_users(original, baseline, own)
         changes = zip((original, baseline, current), (own, prepared, result), strict=True)
         for editor, (before, after) in zip(self._editors, changes, strict=True):
-            self._set(editor, path, after) if after != before else None
+            if after != before:
+                self._set(editor, path, after)
         if result != current:
             self._written.append(path)
             self._merged += [path] * (not is_untouched and differ(base, current))
@@ -229,7 +225,8 @@ class SyncPlan:
         for folder in sorted({f for path in emptied for f in (*parents(path)[1:], path)} - holding, reverse=True):
             if (folder not in self._theirs or _file(self._theirs, folder)) and self._host.destination.home(folder):
                 for editor in self._editors:
-                    editor.set(folder, None) if _is_empty_folder(editor.tree, folder) else None
+                    if _is_empty_folder(editor.tree, folder):
+                        editor.set(folder, None)
 
     def _bring_repository(self, repository: str, paths: list[str]) -> None:
         """Objects are only added, since the agent's stash or tags may need those that the user has pruned."""
@@ -244,7 +241,8 @@ class SyncPlan:
             users, current = self._theirs.get(path), self._current.tree.get(path)
             inner = within(path, repository) or ""
             if inner.startswith("objects/") and (current if users else repository in self._theirs):
-                self._set(self._original, path, users) if users else None
+                if users:
+                    self._set(self._original, path, users)
             elif _is_file(current) and differ(start.get(path), current) and not (inner == "index" and has_moved):
                 if inner.startswith("refs/") and differ(users, current):
                     self._conflicts[path] = "you and the agent both changed this ref"

@@ -1,4 +1,4 @@
-"""A workspace as a tree of hashes. A change copies only the folders above it, and a comparison skips all the others."""
+"""A workspace as a tree of hashes. An edit copies only its parent folders, and a comparison skips equal folders."""
 
 import json
 from collections.abc import Callable, ItemsView, Iterator, Mapping
@@ -26,7 +26,7 @@ class Tree(Mapping[str, Node]):
         self._count: int = len(self._rows) + sum(child._count for child in self._children.values())
         self._store: Store | None = None
         self.digest = ""
-        """That of its object, once it has been stored. An empty tree has no object."""
+        """The digest of its stored object, or empty if it is not stored. An empty tree is never stored."""
 
     @classmethod
     def stored(cls, digest: str, count: int, store: Store) -> "Tree":
@@ -55,7 +55,7 @@ class Tree(Mapping[str, Node]):
         return self._rows, self._children
 
     def encoded(self) -> bytes:
-        """Its object. The folders in it must have been stored."""
+        """Return the bytes to store for this folder. Its subfolders must be stored already."""
         rows, children = self.level()
         folders = {n: ("dir", rows[n][1], len(child), child.digest, rows[n][4]) for n, child in children.items()}
         return json.dumps(rows | folders, separators=(",", ":"), sort_keys=True).encode()
@@ -116,7 +116,7 @@ class Tree(Mapping[str, Node]):
                     pending.append((f"{prefix}{name}/", first, second))
 
     def differences(self, other: "Tree") -> Iterator[Difference]:
-        """Like `row_differences`, without those that are only in the time."""
+        """Like `row_differences`, but ignoring differences in time alone."""
         for path, before, after in self.row_differences(other):
             if not (before and after and before[:4] == after[:4]):
                 yield path, before and Node(*before[:4]), after and Node(*after[:4])
@@ -136,14 +136,10 @@ class Editor:
     """Makes a changed copy of a tree."""
 
     def __init__(self, tree: Tree) -> None:
-        self._top = tree
+        self.tree = tree
+        """The tree with the edits so far. The next edit may change it in place."""
         self._copies: dict[int, Tree] = {}
         """The folders that have been copied, each after the one that holds it."""
-
-    @property
-    def tree(self) -> Tree:
-        """The tree so far, to look at before the next edit."""
-        return self._top
 
     def _own(self, tree: Tree) -> Tree:
         if id(tree) not in self._copies:
@@ -153,10 +149,10 @@ class Editor:
         return tree
 
     def set(self, path: str, node: Node | None) -> None:
-        if node is None and path not in self._top:
+        if node is None and path not in self.tree:
             return
         *folders, name = path.split("/")
-        tree = self._top = self._own(self._top)
+        tree = self.tree = self._own(self.tree)
         for folder in folders:
             rows, children = tree.level()
             if folder not in children:
@@ -177,4 +173,4 @@ class Editor:
             rows, children = tree.level()
             tree._count = len(rows) + sum(child._count for child in children.values())
         self._copies.clear()
-        return self._top
+        return self.tree

@@ -1,4 +1,4 @@
-"""Build an image once for each content, and remove those that are no longer used.
+"""Build an image once for each set of inputs, and remove the images that are no longer used.
 
 The `docker` command does the build, since the engine's API alone cannot drive BuildKit. In the state folder, each image
 has a lock and a record. The record's time is the image's last use, and its text is the error of a build that failed.
@@ -43,7 +43,7 @@ async def built_image(engine: Engine, build: ImageBuild, pull: bool, report: Rep
     began, digest = time.time(), await _hash(build)
     name, record = f"{NAME}:{digest}", state_folder("images") / digest
     if pull or not (image := await on_thread(engine.image, name)):
-        async with _alone(record, partial(report, f"waiting for another build of {paths_of(build)[1]}")) as waited:
+        async with _build_lock(record, partial(report, f"waiting for another build of {paths_of(build)[1]}")) as waited:
             is_fresh = waited and record.exists() and record.stat().st_mtime > began
             if is_fresh and (failure := record.read_text()):
                 raise SandboxUnavailableError(failure)
@@ -59,8 +59,8 @@ async def _hash(build: ImageBuild) -> str:
 
 
 @asynccontextmanager
-async def _alone(record: Path, on_wait: Callable[[], None]) -> AsyncIterator[bool]:
-    """Hold an image's lock, and say whether that took a wait. A holder's own timeout bounds the wait."""
+async def _build_lock(record: Path, on_wait: Callable[[], None]) -> AsyncIterator[bool]:
+    """Hold an image's lock, and yield whether we had to wait. The other build's timeout limits the wait."""
     lock, waited = FileLock(f"{record}.lock", mode=0o600, thread_local=False), False
     while not lock.is_locked:
         try:
@@ -79,7 +79,7 @@ async def _alone(record: Path, on_wait: Callable[[], None]) -> AsyncIterator[boo
 async def _build_and_name(
     engine: Engine, build: ImageBuild, pull: bool, record: Path, report: Report
 ) -> tuple[str, dict[str, Any]]:
-    """An image whose context changed during the build gets a random name, so that no later open takes it."""
+    """If the context changes during the build, the image keeps a random name, so that it is never reused."""
     draft = record.with_name(secrets.token_hex(16))
     draft.touch()
     try:
@@ -131,10 +131,10 @@ async def _build(engine: Engine, build: ImageBuild, name: str, pull: bool, repor
     except TimeoutError:
         raise output.failure(f"did not end within sandbox.build.timeout, {build.timeout:g} s,") from None
     finally:
-        await despite_cancellation(_end(process))
+        await despite_cancellation(_terminate(process))
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: asyncio.subprocess.Process) -> None:
     """The engine stops a build when its client disconnects. TERM comes first, since buildx is a child process."""
     for signal in (process.terminate, process.kill):
         with suppress(ProcessLookupError, TimeoutError):
@@ -150,7 +150,7 @@ class _Output:
         self._dockerfile, self._report, self._rest, self._step = dockerfile, report, b"", ""
         self._lines: deque[str] = deque(maxlen=30)
         self._steps: dict[str, str] = {}
-        """BuildKit's steps by number. It runs stages at once, so the last to start need not be the one that fails."""
+        """BuildKit's steps by number. Stages run in parallel, so the step that fails may not be the latest."""
         self._failed = ""
 
     def add(self, data: bytes) -> None:

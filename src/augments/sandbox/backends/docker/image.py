@@ -4,15 +4,15 @@ import io
 import posixpath
 import tarfile
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from docker.errors import NotFound
 
-from augments.core.errors import SandboxUnavailableError, WorkspaceError, unknown
+from augments.core.errors import SandboxUnavailableError, unknown
 from augments.core.state_dir import state_root
 from augments.sandbox.backends.containers.sandbox import ROOT
 from augments.sandbox.backends.docker.engine import Engine, attempting
@@ -39,7 +39,7 @@ class User:
 
 
 @lru_cache(maxsize=64)
-def _slot(*key: object) -> tuple[threading.Lock, list[Any]]:
+def _cache_entry(*key: object) -> tuple[threading.Lock, list[Any]]:
     """Holds what was read from an image. Sandboxes that open together wait on its lock, so only one reads."""
     return threading.Lock(), []
 
@@ -82,13 +82,13 @@ class Image:
     def _table(self, path: str) -> list[list[str]]:
         def read() -> list[list[str]]:
             real = self._resolve(path)[0]
-            with suppress(NotFound), self._archive(real) as data, tarfile.open(fileobj=data, mode="r|") as tar:
+            with suppress(NotFound), self._tar(real) as tar:
                 text = (tar.extractfile(next(iter(tar))) or io.BytesIO()).read().decode(errors="replace")
                 rows = (line.strip().split(":") for line in text.splitlines())
                 return [row for row in rows if len(row) >= 4 and row[2].isdecimal()]
             return []
 
-        return self._once(("table", path), read)
+        return self._cached(("table", path), read)
 
     def workdir(self, declared: str | None) -> tuple[str, str | None]:
         """Return the workspace's path with its links resolved, and a notice if that is not the one asked for."""
@@ -97,7 +97,7 @@ class Image:
         path = (self._config.get("WorkingDir") or "/") if declared == "image" else declared
         if (path := posixpath.normpath("/" + path.lstrip("/"))) == "/":
             return ROOT, f"the image {self.name} has no WORKDIR besides /, so the workspace is {ROOT}"
-        path, is_folder = self._once(("place", path), lambda: self._resolve(path))
+        path, is_folder = self._cached(("place", path), lambda: self._resolve(path))
         if problem := workdir_problem(path) if is_folder else "is not a folder":
             raise SandboxUnavailableError(f"sandbox.workdir: {path} of the image {self.name} {problem}")
         return path, None
@@ -107,45 +107,41 @@ class Image:
         declared = map(posixpath.normpath, self._config.get("Volumes") or ())
         return [volume for volume in declared if volume.startswith(f"{path}/")]
 
-    def closed_above(self, path: str, user: User) -> str | None:
-        """The topmost folder on the way to `path` that a user without capabilities cannot enter, such as /root."""
+    def blocking_parent(self, path: str, user: User) -> str | None:
+        """Return the first parent of `path` that the user cannot enter without capabilities, such as /root."""
 
         def first_entry(folder: str) -> tarfile.TarInfo | None:
-            with suppress(NotFound), self._archive(folder) as data, tarfile.open(fileobj=data, mode="r|") as tar:
+            with suppress(NotFound), self._tar(folder) as tar:
                 return tar.next()
             return None
 
         uid, gid = user.ids.split(":")
         for folder in (f"/{parent}" for parent in parents(path[1:])[1:]):
-            if entry := self._once(("entry", folder), partial(first_entry, folder)):
+            if entry := self._cached(("entry", folder), partial(first_entry, folder)):
                 needed = 0o100 if str(entry.uid) == uid else 0o010 if str(entry.gid) in (gid, *user.groups) else 0o001
                 if not entry.mode & needed:
                     return folder
         return None
 
     def _resolve(self, path: str) -> tuple[str, bool]:
-        """Return where a path leads, and whether that is a folder or absent."""
+        """Return a path with its links resolved, and True if it is a folder or does not exist."""
         with suppress(NotFound):
             found = self._engine.stat(self._reader(), path)
-            return (
-                self._resolve(found["linkTarget"]) if found["linkTarget"] else (path, bool(found["mode"] & _IS_FOLDER))
-            )
+            if found["linkTarget"]:
+                return self._resolve(found["linkTarget"])
+            return path, bool(found["mode"] & _IS_FOLDER)
         return path, True
 
     def folder(self, path: str) -> ImageFolder:
-        def check_stop() -> None:
-            if self._stop.is_set():
-                raise WorkspaceError("cancelled")
-
         def read() -> ImageFolder:
-            with suppress(NotFound), self._archive(path) as data:
-                return read_folder(data, f"{path} of the image {self.name}", check_stop)
+            with suppress(NotFound), self._engine.archive(self._reader(), path) as data:
+                return read_folder(data, f"{path} of the image {self.name}", self._stop)
             return ImageFolder()
 
-        return self._once(("folder", path, state_root()), read, lambda found: all(map(Store().keep, found.holders)))
+        return self._cached(("folder", path, state_root()), read, lambda found: all(map(Store().keep, found.holders)))
 
-    def _once(self, key: object, read: Callable[[], T], is_valid: Callable[[T], bool] = lambda _: True) -> T:
-        lock, held = _slot(self.id, key)
+    def _cached(self, key: object, read: Callable[[], T], is_valid: Callable[[T], bool] = lambda _: True) -> T:
+        lock, held = _cache_entry(self.id, key)
         with lock, attempting(f"read the image {self.name}"):
             if not (held and is_valid(held[0])):
                 held[:] = [read()]
@@ -159,5 +155,7 @@ class Image:
             self._container = created["Id"]
         return self._container
 
-    def _archive(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        return self._engine.archive(self._reader(), path)
+    @contextmanager
+    def _tar(self, path: str) -> Iterator[tarfile.TarFile]:
+        with self._engine.archive(self._reader(), path) as data, tarfile.open(fileobj=data, mode="r|") as tar:
+            yield tar

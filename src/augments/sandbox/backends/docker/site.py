@@ -22,20 +22,13 @@ from augments.core.errors import SandboxUnavailableError, WorkspaceError
 from augments.core.locks import Claim
 from augments.core.tasks import despite_cancellation, on_thread, stoppable, to_thread
 from augments.sandbox.backends.containers import python
-from augments.sandbox.backends.containers.handshake import (
-    ADD_PYTHON,
-    PYTHON_OPTIONS,
-    Handshake,
-    names_gvisor,
-    read_handshake,
-)
+from augments.sandbox.backends.containers.handshake import PYTHON_OPTIONS, Handshake, names_gvisor, read_handshake
 from augments.sandbox.backends.containers.sandbox import FILES, HOME, ROOT, dependency_notices
+from augments.sandbox.backends.docker import host_config
 from augments.sandbox.backends.docker.building import built_image
 from augments.sandbox.backends.docker.devcontainer import DevContainer
 from augments.sandbox.backends.docker.direct_socket import START, DirectSocket, shares_our_kernel
 from augments.sandbox.backends.docker.engine import Engine, attempting, cause
-from augments.sandbox.backends.docker.gpus import ADVICE, request_gpus
-from augments.sandbox.backends.docker.hardening import HARDENED, ROOT_CAPABILITIES, plan_limits
 from augments.sandbox.backends.docker.image import Image
 from augments.sandbox.backends.docker.mounting import Mounting
 from augments.sandbox.backends.docker.settings import DockerSettings
@@ -57,7 +50,7 @@ class DockerSite(Site):
     root, files = ROOT, FILES
 
     def __init__(self, sandbox: DockerSettings, claim: Claim, inventory: Inventory) -> None:
-        self._sandbox, self._runtime, self._claim, self._inventory = sandbox, sandbox.runtime, claim, inventory
+        self._sandbox, self._claim, self._inventory = sandbox, claim, inventory
         self._devcontainer: DevContainer | None = None
         self._stopping = threading.Event()
         self._cleanup = ExitStack()
@@ -95,11 +88,11 @@ class DockerSite(Site):
     def _connect(self) -> None:
         sandbox = self._sandbox
         self._engine = engine = self._cleanup.enter_context(Engine())
-        engine.require_runtime(self._runtime)
-        runtime = self._runtime or engine.info.get("DefaultRuntime", "runc")
+        engine.require_runtime(sandbox.runtime)
+        runtime = sandbox.runtime or engine.info.get("DefaultRuntime", "runc")
         self._gvisor = names_gvisor(runtime)
-        self._limits, report = plan_limits(sandbox.limits, engine.info, self._gvisor)
-        self._devices = request_gpus(sandbox._gpus, engine) if sandbox._gpus else {}
+        self._limits, report = host_config.plan_limits(sandbox.limits, engine.info, self._gvisor)
+        self._devices = host_config.request_gpus(sandbox._gpus, engine) if sandbox._gpus else {}
         self.enforcement = Enforcement("docker", runtime, sandbox.mode, "full", report, gpus=str(sandbox._gpus or ""))
         engine.sweep()
 
@@ -116,8 +109,10 @@ class DockerSite(Site):
         self.enforcement = replace(self.enforcement, as_root=account.is_root, writable_system=writable, gaps=gaps)
         self.root, notice = self._image.workdir(sandbox.workdir)
         self.notices += (notice,) if notice else ()
-        # An empty volume goes over a folder that would keep the user from the workspace. It hides nothing readable.
-        self._closed = None if writable and account.is_root else self._image.closed_above(self.root, account)
+        # If the user cannot enter a parent of the workspace, an empty volume is mounted over that parent. The user
+        # could not read its files anyway.
+        may_enter_all = writable and account.is_root
+        self._blocking_parent = None if may_enter_all else self._image.blocking_parent(self.root, account)
         if sandbox.workdir and inventory.is_current and "." not in self.lent:  # a saved workspace has these files
             self._extended = self._image.folder(self.root).under(inventory)
 
@@ -136,7 +131,7 @@ class DockerSite(Site):
         root, labels = self.root, labels_of(self._claim)
         starts_empty = {"/sandbox": True, "/tmp": not self._sandbox.writable_system, root: True}
         inner = [path for path in self._image.volumes_in(root) if self._sandbox.workdir and not self._is_lent(path)]
-        starts_empty |= dict.fromkeys(filter(None, [*inner, self._closed]), True)
+        starts_empty |= dict.fromkeys(filter(None, [*inner, self._blocking_parent]), True)
         starts_empty |= {python.PLACE: True} if self._account.is_root else {}
         volumes = [
             {"Type": "volume", "Target": target, "VolumeOptions": {"NoCopy": empty, "Labels": labels}}
@@ -175,7 +170,7 @@ class DockerSite(Site):
         return str(self._engine.api.create_container_from_config(config | more)["Id"])
 
     def _mounts(self, read_only: bool) -> Iterator[dict[str, Any]]:
-        """Root could change the worker's code through our copy of Python, so that is read-only too."""
+        """Yield the container's mounts. Our copy of Python is read-only, or root could change the worker's code."""
         protects = read_only or (self._has_our_python and self._account.is_root)
         for held in self._engine.api.inspect_container(self._holder)["Mounts"] if protects else ():
             target = held["Destination"]
@@ -195,14 +190,14 @@ class DockerSite(Site):
             if not self._has_our_python:
                 volume, inside = (python.PLACE, "") if self._account.is_root else ("/sandbox", "python/")
                 self._has_our_python = self._engine.api.put_archive(self._holder, volume, python.bundle(inside))
-        host = {**HARDENED, **self._limits, "Runtime": self.enforcement.runner, "VolumesFrom": [self._holder]}
+        host = host_config.HARDENED | self._limits | {"Runtime": self.enforcement.runner, "VolumesFrom": [self._holder]}
         host["Mounts"] = [*self._mounts(read_only), *more_mounts]
         host |= self._devices | {"GroupAdd": [*self._account.groups, *self._devices.get("GroupAdd", ())]}
         if self._sandbox.writable_system and not read_only:
-            host |= {"ReadonlyRootfs": False, "CapAdd": ROOT_CAPABILITIES if self._account.is_root else []}
+            host |= {"ReadonlyRootfs": False, "CapAdd": host_config.ROOT_CAPABILITIES if self._account.is_root else []}
         streams = dict.fromkeys(["OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"], True)
         argv = ["/bin/sh", "-c", script, "sh", *PYTHON_OPTIONS, START]
-        variables = [] if self._devices or self._runtime else ["=".join(HIDE_NVIDIA)]
+        variables = [] if self._devices or self._sandbox.runtime else ["=".join(HIDE_NVIDIA)]
         return self._create(argv, host, Hostname="sandbox", Env=variables, **streams)
 
     def _create_with_direct_socket(self, read_only: bool, stack: AsyncExitStack) -> tuple[str, DirectSocket | None]:
@@ -224,7 +219,7 @@ class DockerSite(Site):
             except DockerException as error:
                 if self._devices and re.search("device|nvidia", cause(error), re.IGNORECASE):
                     problem = f"sandbox.gpus: the engine cannot pass {self.enforcement.gpus}: {cause(error)}"
-                    raise SandboxUnavailableError(problem, ADVICE) from error
+                    raise SandboxUnavailableError(problem, host_config.GPU_ADVICE) from error
                 if "/bin/sh" not in cause(error):
                     raise
                 fix = "Add this line to its Dockerfile: COPY --from=busybox:uclibc /bin/ /bin/"
@@ -251,13 +246,12 @@ class DockerSite(Site):
                         stack.push_async_callback(despite_cancellation, removing)
                     yield WorkerConnection(streams, streams.writer, partial(self._diagnose, container, streams))
                     return
-                problem = (
-                    await self._diagnose(container, streams) if bundled else python.problem(self._image.architecture)
-                )
+                architecture = self._image.architecture
+                problem = await self._diagnose(container, streams) if bundled else python.problem(architecture)
             if problem:
                 raise SandboxUnavailableError(
                     f"the image {self._image.name} has no complete Python 3.8+, and the host's fails: {problem}",
-                    f"Add this line to its Dockerfile: {ADD_PYTHON}",
+                    python.INSTALL_ADVICE,
                 )
             _without_python.add(self._image.id)
 
@@ -267,7 +261,7 @@ class DockerSite(Site):
                 f"the runtime {self.enforcement.runner!r} is not gVisor, as its kernel log shows, so nothing was run",
                 "Point it at runsc in the engine's daemon.json.",
             )
-        handshake.require(self._sandbox._gpus, ADVICE)
+        handshake.require(self._sandbox._gpus, host_config.GPU_ADVICE)
         self.environment = handshake.environment | (handshake.own_folders if self.enforcement.writable_system else {})
         if name := self._account.name or ("root" if self.enforcement.writable_system and self._account.is_root else ""):
             self.environment["USER"] = name
@@ -278,7 +272,7 @@ class DockerSite(Site):
     async def _diagnose(self, container: str, streams: Streams) -> str:
         def examine() -> str:
             self._engine.remove_container(container)
-            code, out_of_memory = self._engine.ending(container)
+            code, out_of_memory = self._engine.exit_status(container)
             if out_of_memory and code != "0":
                 return "it ran out of memory; raise sandbox.limits.memory"
             said = bytes(streams.stderr).decode(errors="replace").strip()

@@ -8,7 +8,6 @@ from augments.core.errors import SandboxUnavailableError
 from augments.core.tasks import active_timeout, on_thread
 from augments.sandbox.backends.kubernetes import manifests
 from augments.sandbox.backends.kubernetes.cluster import Cluster
-from augments.sandbox.backends.kubernetes.interpreter import send_python
 from augments.sandbox.backends.kubernetes.manifests import Object
 from augments.sandbox.backends.kubernetes.pods import find_pod, label_query, running_pod
 from augments.sandbox.backends.kubernetes.settings import PodSettings
@@ -37,17 +36,14 @@ print(seen)
 async def verify(
     cluster: Cluster, sandbox: PodSettings, job: Object, pod: Object, report: Report, bundled: bool
 ) -> None:
-    await on_thread(_refuse_other_allowances, cluster, job)
+    await on_thread(_refuse_other_egress, cluster, job)
     labels = {key: job["metadata"]["labels"][key] for key in (SESSION, OWNER)}
-    declared = manifests.canary_job(sandbox, labels, bundled)
-    canary = await on_thread(lambda: cluster.call("create", "job", body=declared))
+    canary = await on_thread(cluster.create, "job", manifests.canary_job(sandbox, labels, bundled))
     ingress = manifests.policy("in", canary, ingress=[{"from": [{"podSelector": manifests.selector(job)}]}])
     egress = manifests.policy("out", job, egress=[{"to": [{"podSelector": manifests.selector(canary)}]}])
-    await on_thread(lambda: [cluster.call("create", "network_policy", body=body) for body in (ingress, egress)])
-    listening = await running_pod(cluster, canary, sandbox, report)
-    address = listening["status"]["podIP"]
-    if bundled:
-        await send_python(cluster, listening)
+    for policy in (ingress, egress):
+        await on_thread(cluster.create, "network_policy", policy)
+    address = (await running_pod(cluster, canary, sandbox, report, bundled))["status"]["podIP"]
 
     async def is_seen(state: str, seconds: int) -> bool:
         probe = manifests.python(_PROBE, address, str(manifests.CANARY_PORT), state, str(seconds), bundled=bundled)
@@ -56,7 +52,7 @@ async def verify(
 
     try:
         if not await is_seen("open", 20):
-            raise _unproven("the pod could not reach our canary even while a policy allowed it")
+            raise _unverified("the pod could not reach our canary even while a policy allowed it")
         await on_thread(cluster.delete, "network_policy", egress["metadata"]["name"])
         if not await is_seen("closed", 5):
             raise SandboxUnavailableError(
@@ -64,17 +60,17 @@ async def verify(
                 f"Use a network plugin that enforces it, such as Calico or Cilium. {_WAIVE}",
             )
     except TimeoutError:
-        raise _unproven("the probe did not answer") from None
+        raise _unverified("the probe did not answer") from None
     if ((await find_pod(cluster, canary)) or {}).get("status", {}).get("phase") != "Running":
-        raise _unproven("our canary ended during the test")
+        raise _unverified("our canary ended during the test")
     await on_thread(cluster.delete, "job", canary["metadata"]["name"])
 
 
-def _unproven(why: str) -> SandboxUnavailableError:
+def _unverified(why: str) -> SandboxUnavailableError:
     return SandboxUnavailableError(f"network isolation cannot be verified: {why}", _WAIVE)
 
 
-def _refuse_other_allowances(cluster: Cluster, job: Object) -> None:
+def _refuse_other_egress(cluster: Cluster, job: Object) -> None:
     """Refuse any other policy that allows egress. Policies are additive, and the canary tests only one address."""
     for policy in cluster.find("network_policy", f"!{SESSION}"):
         spec = policy["spec"]

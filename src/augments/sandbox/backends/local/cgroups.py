@@ -1,10 +1,10 @@
-"""Limit a sandbox's memory, cpus and processes with cgroups: under the caller's own in v1, and apart from it in v2."""
+"""Limit a sandbox's memory, cpus and processes. Its cgroups are children of the caller's in v1, but not in v2."""
 
 import math
 import os
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -70,7 +70,7 @@ def _limit_of(folder: Path, limit: str, version: int) -> float:
     return int(words[0]) / int(words[1]) if words[1:] else int(words[0])
 
 
-def ceiling(limit: str) -> float:
+def inherited_limit(limit: str) -> float:
     """Return the lowest such limit of the caller's cgroup and its ancestors."""
     if not (own := parents().get(limit)):
         return math.inf
@@ -78,20 +78,20 @@ def ceiling(limit: str) -> float:
 
 
 def unified_parent() -> Path | None:
-    """Return a cgroup whose children can have limits, or None without cgroup v2. Raise if there is none to be had.
+    """Return a cgroup whose children can have limits, or None without cgroup v2. Raise if we cannot get one.
 
-    The caller's own will do only if it is the root: the kernel allows no controllers under another with processes.
+    The caller's own cgroup works only if it is the root. Any other cgroup that has processes cannot enable controllers.
     """
     if not (own := next((folder for folder, version in parents().values() if version == 2), None)):
         return None
     if not (own / "cgroup.type").exists():  # the machine's root, and not just the top of a container's namespace
         parent = own
-    elif _is_ours_to_divide(own.parent) and all(_limit_of(own, limit, 2) == math.inf for limit in _CONTROLLERS):
+    elif _is_delegated(own.parent) and all(_limit_of(own, limit, 2) == math.inf for limit in _CONTROLLERS):
         parent = own.parent
     elif systemd.is_running() and own.is_relative_to(systemd.MOUNT) and (systemd.MOUNT / "cgroup.procs").exists():
         parent = systemd.scope(own, _scope_limits)
     else:
-        raise SandboxUnavailableError("this process shares its cgroup, and no systemd can give it another")
+        raise SandboxUnavailableError("this process shares its cgroup, and cannot get its own from systemd")
     enabled = _read(f"{parent}/cgroup.subtree_control").split()
     for controller in _CONTROLLERS.values():
         if controller not in enabled:
@@ -103,8 +103,11 @@ def unified_parent() -> Path | None:
     return parent
 
 
-def _is_ours_to_divide(folder: Path) -> bool:
-    """True for a service's with `DelegateSubgroup`, and for the top one, such as a container's, if systemd has none."""
+def _is_delegated(folder: Path) -> bool:
+    """True if we may create cgroups in this one.
+
+    That holds for a service with `DelegateSubgroup`. Without systemd, it holds for the top cgroup, as in a container.
+    """
     if not os.access(folder / "cgroup.procs", os.W_OK):
         return False
     if not systemd.is_running():
@@ -116,7 +119,7 @@ def _is_ours_to_divide(folder: Path) -> bool:
 
 def _scope_limits() -> list[str]:
     """Sandboxes leave the caller's cgroup for the scope, so the scope gets the caller's limits."""
-    memory, cpus, pids = map(ceiling, ("memory", "cpus", "pids"))
+    memory, cpus, pids = map(inherited_limit, ("memory", "cpus", "pids"))
     quota = [f"CPUQuota={cpus * 100:.2f}%"] if cpus < math.inf else []
     counts = {"MemoryMax": memory, "TasksMax": pids}
     return [*quota, *(f"{name}={int(most) if most < math.inf else 'infinity'}" for name, most in counts.items())]
@@ -124,14 +127,14 @@ def _scope_limits() -> list[str]:
 
 def reserve(session: Path) -> Path | None:
     """Create the sandbox's cgroup v2 if it can have one, so that its first process can start there."""
-    with suppress(SandboxUnavailableError, OSError):  # `obstacle` gives the reason
+    with suppress(SandboxUnavailableError, OSError):  # `why_unavailable` gives the reason
         if parent := unified_parent():
             return _make(session, parent)
     return None
 
 
 def _make(session: Path, parent: Path) -> Path:
-    """It is listed in the session's folder first, for a sweep after a crash."""
+    """Create the session's cgroup. Its path is recorded first, so that a sweep finds it after a crash."""
     if not (folder := parent / (PREFIX + session.name)).exists():
         with open(f"{session}/cgroups", "ab", 0) as listing:
             listing.write(os.fsencode(f"{folder}\n"))
@@ -154,7 +157,7 @@ def create(session: Path, limits: Mapping[str, float]) -> dict[str, Path]:
     return held
 
 
-def obstacle(limit: str) -> SandboxUnavailableError:
+def why_unavailable(limit: str) -> SandboxUnavailableError:
     """Say why `create` could not set this limit, and what to do."""
     try:
         parent = unified_parent()
@@ -178,11 +181,8 @@ def _lines(folder: Path, name: str) -> list[str]:
 
 
 def remove_all(session: Path) -> None:
-    remove(map(Path, _lines(session, "cgroups")))
-
-
-def remove(folders: Iterable[Path]) -> None:
-    """Kill the processes that remain in our cgroups, and delete the cgroups."""
+    """Kill the processes that remain in a session's cgroups, and delete the cgroups."""
+    folders = map(Path, _lines(session, "cgroups"))
     for folder in (folder for folder in folders if folder.name.startswith(PREFIX)):
         for _ in range(500):
             for pid in filter(None, map(int, _lines(folder, "cgroup.procs"))):

@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from augments.core.errors import WorkspaceError
 from augments.core.locks import remove_tree
 from augments.sandbox.worker.trees import stamp
+from augments.sandbox.workspace.building import check_stop
 from augments.sandbox.workspace.store import digest_of
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Copy:
     def __init__(self, source: Path, hidden: Callable[[str, bool], bool] | None) -> None:
         self.source, self._hidden, self._now = str(source), hidden, time.time_ns()
         self.stamps: dict[str, str] = {}
-        """By suffix. That of a folder is a slash, its mode and its time."""
+        """By path suffix. A folder's stamp is a slash, its mode and its time."""
         self.size, self.hides = 0, False
         self.unreadable: list[str] = []
         pending = [""]
@@ -64,7 +64,7 @@ class Copy:
         return digest_of(os.fsencode(f"{path}\0{found}\0") for path, found in self.stamps.items())
 
     def write(self, destination: Path, stop: threading.Event, had: Mapping[str, str] = {}) -> None:
-        """`had` are the stamps of an earlier copy at the destination."""
+        """Copy the listed files. `had` has the stamps of an earlier copy there, whose unchanged files are kept."""
 
         def copy(path: str) -> None:
             with suppress(PermissionError, FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -90,8 +90,7 @@ class Copy:
 
 def in_parallel(work: Callable[[T], None], items: list[T], stop: threading.Event) -> None:
     def each(start: int) -> None:
-        if stop.is_set():
-            raise WorkspaceError("cancelled")
+        check_stop(stop)
         for item in items[start : start + _BATCH]:
             work(item)
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,7 @@ class WorkspaceFolder:
         self._layers, self._root = folder / "layers", root
         self._inventory, self._runner, self._stop = inventory, runner, stop
         self._written = self._files = plain
-        """The folder that takes the sandbox's writes, and the one that has the files of the start."""
+        """The folder that receives the sandbox's writes, and the one with the initial files."""
         self._base: bases.Base | None = None
         self._large: list[Bind] = []
         self._sources: Mapping[str, str] = {}
@@ -44,8 +45,8 @@ class WorkspaceFolder:
         self.venvs: dict[Path, Path] = {}
         self.notices: list[str] = []
 
-    def lay_out(self, sources: Mapping[str, str]) -> None:
-        """`sources` has the workspace path of each host folder."""
+    def lay_out(self, sources: Mapping[str, str], stack: AsyncExitStack) -> None:
+        """`sources` has the workspace path of each host folder. The base stays locked until `stack` is closed."""
         inventory, self._sources = self._inventory, sources
         installed, built = map(self._copied, inventory.once(("copies", self._root), self._list))
         mounted = tuple(path for path in inventory.builds if self._upper_of(path))
@@ -55,6 +56,7 @@ class WorkspaceFolder:
             can_mount = partial(can_rename_in_overlay, self._runner)
             self._base = bases.acquire(inventory, installed, built, can_mount, self._stop)
         if self._base:
+            stack.callback(self._base.release)
             self._files, self._written = self._base.files, self._layers / "workspace/upper"
             self._written.mkdir(parents=True)
             uppers = {"": _UPPER} | {f"{os.path.relpath(b.target, self._root)}/": _seen_at(b) for b in self._large}
@@ -69,11 +71,7 @@ class WorkspaceFolder:
                 self.built = clock.stat().st_ctime_ns
         self._relocate()
         if self._base and self.venvs:
-            self.keep_fresh()
-
-    def release(self) -> None:
-        if self._base:
-            self._base.release()
+            self.update_uv_cache()
 
     def _inside(self, path: str) -> str:
         return os.path.normpath(f"{self._root}/{path}")
@@ -121,7 +119,7 @@ class WorkspaceFolder:
         return {path: copy for path, copy in copies.items() if not (self._large and self._upper_of(path))}
 
     def _upper_of(self, path: str) -> Path | None:
-        """Return the folder that takes the writes to a folder that is too large to copy."""
+        """Return the upper folder of the overlay at this path, if it was mounted because it is too large to copy."""
         return next((Path(f"{bind.layers}/upper") for bind in self._large if bind.target == self._inside(path)), None)
 
     def _relocate(self) -> None:
@@ -135,7 +133,7 @@ class WorkspaceFolder:
                 dependencies.relocate(source, self.venvs[source], moves)
 
     def _copy_up(self, folder: Path) -> Path:
-        """Return the folder that takes the writes to this one. It is made now, so that the overlay never does it."""
+        """Return this folder's place in the upper layer. Create it now, so that the overlay never copies it up."""
         upper = self._written / folder.relative_to(self._files)
         if self._base and os.path.realpath(folder) == str(folder) and folder.is_dir() and not upper.exists():
             self._copy_up(folder.parent)
@@ -143,14 +141,15 @@ class WorkspaceFolder:
             shutil.copymode(folder, upper)
         return upper
 
-    def keep_fresh(self) -> None:
-        from augments.sandbox.backends.local.freshness import keep_fresh
+    def update_uv_cache(self) -> None:
+        from augments.sandbox.backends.local import uv_cache
 
+        copies = {source: self._files / path for source, path in self._sources.items()}
         for venv, changes in self.venvs.items():
-            keep_fresh(venv, changes, {source: self._files / p for source, p in self._sources.items()}, self._copy_up)
+            uv_cache.update(venv, changes, copies, self._copy_up)
 
     def check_mount_points(self, mounts: Iterable[str]) -> None:
-        """Setup commands could have redirected a mount point with a link."""
+        """Raise if a setup command has replaced a mount point with a link."""
         for path in (*mounts, *(os.path.relpath(bind.target, self._root) for bind in self._large)):
             if any(
                 os.path.realpath(top / path) != os.path.normpath(top / path) for top in (self._written, self._files)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from augments.sandbox.workspace.applying.destination import Destination
-from augments.sandbox.workspace.applying.entries import same
-from augments.sandbox.workspace.applying.modes import with_executable
+from augments.sandbox.workspace.applying.entries import same_content
+from augments.sandbox.workspace.applying.implied import with_executable
 from augments.sandbox.workspace.applying.receipts import Receipt, Record
-from augments.sandbox.workspace.diff import git_mode, texts
+from augments.sandbox.workspace.diff import differ, texts
 from augments.sandbox.workspace.lines import Conflict, merge
 from augments.sandbox.workspace.store import Node, Store
 
@@ -16,16 +16,11 @@ class Unmergeable(Exception):
     """Its text says what the user and the agent each did."""
 
 
-def differ(one: Node | None, other: Node | None) -> bool:
-    """Whether git would see a change."""
-    return not same(one, other) or bool(one and other and git_mode(one) != git_mode(other))
-
-
 def merged(base: Node | None, agents: Node | None, users: Node | None) -> Node | None:
     """Return the file with both sides' changes to `base`, or raise `Unmergeable`."""
     if base and agents and users and base.kind == agents.kind == users.kind == "file":
         return _merged_file(base, agents, users)
-    if same(users, agents) or not differ(base, users):
+    if same_content(users, agents) or not differ(base, users):
         return agents
     if not differ(base, agents):
         return users
@@ -62,11 +57,11 @@ def sync_key(record: Record) -> str:
 
 
 def after_syncs(record: Record, synced: Mapping[str, Sequence[Any]], originals: Mapping[str, Node | None]) -> Record:
-    """Return a record as one version of the changes sees it. `originals` has the files that those start from.
+    """Return a record, adjusted for syncs. `originals` has the files that the current changes start from.
 
-    A sync never writes the receipt, which a fork from before it shares. It notes in `synced`, which is part of its
-    checkpoint, what the record's two files have become. If the record is from the other side of some other sync, its
-    change is moved onto the original.
+    A sync does not change the receipt, because a fork from before the sync shares it. Instead it stores the record's
+    two new files in `synced`, which is part of the checkpoint. If the record's original still differs, because of a
+    sync that only one side has had, its change is rebased onto the current original.
     """
     if (nodes := synced.get(sync_key(record))) is not None:
         original, applied = (node and Node(*node) for node in nodes)

@@ -21,7 +21,7 @@ class Devices:
     def __init__(self, shared_memory: str) -> None:
         self._folder = os.open(shared_memory, os.O_PATH | os.O_DIRECTORY)
         self._terminals: dict[bytes, int] = {}
-        """A handle for each path. Once its terminal has closed, it opens nothing, even if the path is used again."""
+        """An O_PATH descriptor for each terminal. It cannot open a later terminal that reuses the path."""
 
     def new_terminal(self) -> list[int]:
         """Return the two ends of a terminal for the worker."""
@@ -52,7 +52,7 @@ class Devices:
         return os.open(f"/proc/self/fd/{self._terminals[path]}", flags & ~(os.O_CREAT | os.O_EXCL) | os.O_NOCTTY)
 
     def open(self, call: PausedCall, address: int, flags: int, mode: int) -> None:
-        path, wanted = _behind_stream(call, _path(call, address)), flags & _OPEN_FLAGS
+        path, wanted = _resolve_stream(call, _path(call, address)), flags & _OPEN_FLAGS
         if name := _shared_name(path):
             # Commands can write the folder, so a name may be a link to anywhere, or a FIFO that would block.
             opened = os.open(name, wanted | os.O_NOFOLLOW | os.O_NONBLOCK, mode & 0o777, dir_fd=self._folder)
@@ -80,7 +80,7 @@ class Devices:
 
 
 def _path(call: PausedCall, address: int) -> bytes:
-    """Return a path argument if it can be one of ours. The memory of some programs, such as the worker, is closed."""
+    """Read a path argument. It is empty if it cannot be ours, or if the caller's memory is unreadable."""
     try:
         path, end, _ = call.read(address, len(_SHARED) + 256).partition(b"\0")
     except OSError:
@@ -91,7 +91,7 @@ def _path(call: PausedCall, address: int) -> bytes:
     return path
 
 
-def _behind_stream(call: PausedCall, path: bytes) -> bytes:
+def _resolve_stream(call: PausedCall, path: bytes) -> bytes:
     """If a path such as /dev/stderr leads to a terminal, return the terminal's."""
     folder, _, number = path.rpartition(b"/")
     if folder not in (b"/dev/fd", b"/proc/self/fd") and not (number := _STREAMS.get(path, b"")):

@@ -1,7 +1,7 @@
 """The supervisor: what runs on the remote machine, outside the sandbox. Python 3.8 or later, standard library only.
 
-It shares one stream with the worker, in the worker's frames. A frame's call number says which of the two it is for.
-The supervisor wraps all that the worker sends, so a sandbox cannot speak in its name.
+It shares one connection with the worker, and uses the worker's frame format. A frame's call number says which of the
+two it is for. The supervisor wraps the worker's output, so a sandbox cannot forge the supervisor's frames.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from augments.sandbox.worker import frames
 SUPERVISOR, WORKER, PING = range(3)
 
 
-def pack(lane: int, kind: int, data: bytes) -> list[bytes]:
+def pack(stream_id: int, kind: int, data: bytes) -> list[bytes]:
     """Split data into frames. The last is of `kind`, and any before it are DATA."""
     *most, last = [data[at : at + frames.CHUNK] for at in range(0, len(data) or 1, frames.CHUNK)]
-    return [*(frames.frame(lane, frames.DATA, piece) for piece in most), frames.frame(lane, kind, last)]
+    return [*(frames.frame(stream_id, frames.DATA, piece) for piece in most), frames.frame(stream_id, kind, last)]
 
 
 def message(kind: int, value: Any, body: bytes = b"") -> list[bytes]:
