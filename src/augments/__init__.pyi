@@ -45,15 +45,15 @@ from .policy.stores import CredentialStore, EnvironmentCredentialStore, InMemory
 from .review.context import ReviewCheck, ReviewContext
 from .review.pipeline import review_project
 from .review.report import Finding, ReviewReport
-from .runner.batch import Batch, TaskOutcome
-from .runner.binding import BoundAgent
+from .runner.batch.eval_task import EvalTask
+from .runner.batch.scheduling import Batch, TaskOutcome
 from .runner.chat import Chat
 from .runner.checks.spec import Check, CheckContext, Script
+from .runner.lifecycle.binding import BoundAgent
 from .runner.mcp_server import serve_mcp
 from .runner.result import RunResult, RunStream
 from .runner.runner import Runner
-from .runner.storage.stored_run import StoredRun
-from .runner.tasks import EvalTask
+from .runner.stored_runs.stored_run import StoredRun
 from .sandbox.backends.docker.sandbox import DockerSandbox
 from .sandbox.backends.kubernetes.sandbox import KubernetesSandbox
 from .sandbox.backends.local.policy import SandboxPolicy

@@ -13,8 +13,8 @@ from support.disk import image_of
 from support.folders import contents, fill, git
 
 from augments import ApplyError, LocalDir, LocalSandbox, Manifest, Runner, StateError
-from augments.runner.storage.cleanup import applied
 from augments.runner.storage.log import RunLog
+from augments.runner.stored_runs.cleanup import applied
 from augments.sandbox.workspace.lines import Conflict, merge
 
 EDIT = "sed -i 's/line 3$/three/; s/line 20$/77/' a.txt"

@@ -14,11 +14,11 @@ from support.agents import agent, kinds, logged, say, shell
 from support.folders import commit, contents, fill, git, repository
 
 from augments import ApplyError, ConfigError, Runner, SandboxLostError, Synced, WorkspaceError
-from augments.runner.storage import cleanup
-from augments.runner.storage.branches import make_branch
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.timeline import timeline
-from augments.runner.storage.verify import verify_store
+from augments.runner.stored_runs import cleanup
+from augments.runner.stored_runs.branches import make_branch
+from augments.runner.stored_runs.timeline import timeline
+from augments.runner.stored_runs.verify import verify_store
 from augments.sandbox.session.tracker import Tracker
 from augments.sandbox.workspace import building
 from augments.sandbox.workspace.changes import how_applied

@@ -8,9 +8,9 @@ from support.folders import commit, contents, fill, git, repository
 from support.processes import augments
 
 from augments import ConfigError, Runner, ToolError, WorkspaceError
-from augments.runner.storage.branches import has_commits, make_branch
-from augments.runner.storage.cleanup import collect
 from augments.runner.storage.log import RunLog
+from augments.runner.stored_runs.branches import has_commits, make_branch
+from augments.runner.stored_runs.cleanup import collect
 from augments.sandbox.capabilities.git import repository as bundling
 from augments.sandbox.capabilities.git.records import FileChange
 from augments.sandbox.workspace.commits import checked

@@ -8,7 +8,7 @@ from support.agents import agent, call, say, shell
 from support.folders import fill
 
 from augments import FileFormatError, Runner
-from augments.runner.task_file import TaskFile
+from augments.runner.batch.task_file import TaskFile
 
 
 async def test_map_keeps_to_its_concurrency_and_one_failure_stops_no_other():

@@ -13,9 +13,9 @@ from support.folders import contents, fill
 from support.processes import AUGMENTS
 
 from augments import EncryptedFileCredentialStore, File, LocalSandbox, Manifest, Runner
-from augments.runner.storage import cleanup
-from augments.runner.storage.contents import Contents
 from augments.runner.storage.log import RunLog
+from augments.runner.stored_runs import cleanup
+from augments.runner.stored_runs.contents import Contents
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 

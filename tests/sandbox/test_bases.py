@@ -13,7 +13,7 @@ from support.agents import agent, follow_up, kinds, run_on, say, shell
 from support.folders import commit, contents, fill, git, repository
 
 from augments import File, LocalDir, LocalSandbox, Manifest, Runner, StateError
-from augments.runner.storage import cleanup
+from augments.runner.stored_runs import cleanup
 from augments.sandbox.backends.local import bases, dependencies, workspace_folder
 from augments.sandbox.workspace import building
 from augments.sandbox.workspace.store import Store

@@ -138,6 +138,7 @@ async def test_chosen_paths_come_out_alone(project):
     assert (project / "a.txt").read_text() == LINES
     with pytest.raises(ConfigError, match=r"did you mean 'a\.txt'"):
         changes.apply(["a.tx"])
+    assert changes.apply(Path("a.txt")).paths == ("a.txt",)
 
 
 async def test_files_that_the_host_runs_by_itself_are_pointed_out(project):

@@ -153,7 +153,7 @@ def load_agent(path: Path, flags: options.Flags, trust: bool) -> "SandboxAgent":
 def which_run(name: str | None, *, ask: bool) -> "RunLog":
     """Find the named run, or else the last agent run here. List any newer runs, and with `ask` let the user choose."""
     from augments.runner.storage.log import RunLog
-    from augments.runner.storage.nearby import newer_here
+    from augments.runner.stored_runs.nearby import newer_here
 
     log = RunLog.find(name)
     if name is not None or not (newer := newer_here(log)):

@@ -184,7 +184,7 @@ async def on_daemon_thread(work: Callable[..., T], *arguments: object) -> T:
     return await asyncio.wrap_future(outcome)
 
 
-class Together(Generic[T]):
+class SingleFlight(Generic[T]):
     """Lets callers that ask for the same work share one result. The work starts after each of them has asked."""
 
     _GATHERING = 0.003

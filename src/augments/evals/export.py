@@ -11,7 +11,7 @@ from augments.core import events, journal
 from augments.core.events import Event, Item, calls_in, text_of
 from augments.models.history import chat_calls, is_from_model
 from augments.runner.conversation import Conversation
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 
 Json = dict[str, Any]
 
@@ -41,7 +41,7 @@ def _functions(schemas: Iterable[Item]) -> list[Json]:
     return [{"type": "function", "function": schema} for schema in schemas]
 
 
-def _verdict(saved: SavedRun) -> Json:
+def _verdict(saved: LogState) -> Json:
     checked = saved.checked
     return {"reward": checked and checked.reward, "outcome": checked and checked.outcome}
 
@@ -55,7 +55,7 @@ def _arguments(call: Item) -> Json:
 
 def atif(logged: Sequence[Event], about: Json) -> Json:
     """The Agent Trajectory Interchange Format. The runs of subagents are embedded."""
-    saved, steps, results = SavedRun.of(logged), list[Json](), dict[str, Json]()
+    saved, steps, results = LogState.of(logged), list[Json](), dict[str, Json]()
     agent: Json = {"name": saved.start.agent if saved.start else "", "version": version("augments")}
     inner: dict[str, list[Event]] = {}
     model = prompt = None
@@ -127,7 +127,7 @@ def chat_samples(logged: Sequence[Event], about: Json) -> Iterator[Json]:
     A new sample starts whenever one of those changes, as after a compaction. A reply that was carried over
     from an earlier sample has `weight` 0, so that it is not trained on twice.
     """
-    saved, conversation = SavedRun.of(logged), Conversation()
+    saved, conversation = LogState.of(logged), Conversation()
     prompt, tools, seen = "", list[Item](), list[Item]()
     carried, part = 0, 0
 

@@ -13,8 +13,8 @@ from augments.agent.definition import SandboxAgent
 from augments.agent.overrides import choose_sandbox
 from augments.core.documents import MAX_BYTES, described, read_text
 from augments.core.errors import ConfigError, FileFormatError
+from augments.runner.batch.eval_task import EvalTask
 from augments.runner.storage.log import jsonable
-from augments.runner.tasks import EvalTask
 from augments.sandbox.session.site import DEFAULT_LIMITS, Limits
 from augments.sandbox.workspace.manifest import LocalDir, Manifest
 

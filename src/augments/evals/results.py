@@ -18,9 +18,9 @@ from augments.core.errors import ConfigError, StateError
 from augments.core.locks import locked
 from augments.core.state_dir import check_format
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.page import page
-from augments.runner.storage.saved_run import SavedRun
-from augments.runner.storage.timeline import timeline
+from augments.runner.storage.log_state import LogState
+from augments.runner.stored_runs.page import page
+from augments.runner.stored_runs.timeline import timeline
 
 FORMAT = 1
 PLAN, RESULTS, RUNS = "plan.json", "results.jsonl", "runs"
@@ -208,7 +208,7 @@ def _line(attempt: Attempt, metadata: dict[str, Any] | None) -> str:
 
 def _with_metrics(attempt: Attempt, log: RunLog) -> Attempt:
     logged = [*log.events()]
-    saved = SavedRun.of(logged)
+    saved = LogState.of(logged)
     ending, checked = saved.ending, saved.checked
     if checked:
         stop = f"; {ending.reason}" if ending and ending.status == "stopped" else ""

@@ -21,11 +21,11 @@ from augments.evals.report import Report
 from augments.evals.results import PLAN, Attempt, Plan, ResultsFolder
 from augments.evals.solvers import Solver, solve
 from augments.evals.task_set import TaskSet, fingerprint, shard_of, source_of
-from augments.runner import lifecycle
+from augments.runner.batch.eval_task import EvalTask
+from augments.runner.batch.task_file import digest
 from augments.runner.checks.spec import Script
 from augments.runner.context import Options
-from augments.runner.task_file import digest
-from augments.runner.tasks import EvalTask
+from augments.runner.lifecycle import agent_run
 
 Contender = SandboxAgent | Solver
 MAX_ATTEMPTS = 10_000
@@ -194,7 +194,7 @@ class Evaluation:
             agent = contender
         try:
             async with stopper.block():
-                await lifecycle.start(task._agent(agent), task.task, options)
+                await agent_run.start(task._agent(agent), task.task, options)
         except Exception as error:
             if isinstance(error, ConfigError | StateError) and not attempt.run_id:  # such as a missing key
                 raise

@@ -7,11 +7,11 @@ from augments.agent.definition import SandboxAgent
 from augments.core.errors import ConfigError
 from augments.core.events import ModelReplied, Notice, TurnStarted, Usage
 from augments.core.text import clip
+from augments.runner.batch.eval_task import EvalTask
 from augments.runner.checks.files import deliver
 from augments.runner.checks.judging import MAX_OUTPUT, ending_of, run_script
 from augments.runner.context import RunContext
 from augments.runner.result import Ending
-from augments.runner.tasks import EvalTask
 from augments.sandbox.session.session import SandboxSession
 
 

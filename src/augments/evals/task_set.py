@@ -12,10 +12,10 @@ from typing import Any
 
 from augments.core.errors import ConfigError, FileFormatError, TrustError
 from augments.evals import harbor
+from augments.runner.batch.eval_task import EvalTask
+from augments.runner.batch.task_file import TaskFile, digest
 from augments.runner.checks.files import files_under
 from augments.runner.checks.spec import CheckLike, as_check
-from augments.runner.task_file import TaskFile, digest
-from augments.runner.tasks import EvalTask
 
 
 class TaskSet:

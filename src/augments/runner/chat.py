@@ -17,16 +17,16 @@ from augments.core.locks import remove_tree
 from augments.core.tasks import Held, Stopper, despite_cancellation, to_thread
 from augments.core.text import encodable
 from augments.core.tools import Answer, ApprovalRequest
-from augments.runner import lifecycle
-from augments.runner import resume as resuming
 from augments.runner.context import Options, RunContext
 from augments.runner.gate.approvals import ask_approver
+from augments.runner.lifecycle import agent_run
+from augments.runner.lifecycle import resume as resuming
+from augments.runner.lifecycle.resume import Answers
+from augments.runner.lifecycle.stopping import CANCELLED, INTERRUPTED, closing_results, on_cancel
 from augments.runner.result import Ending, RunResult
-from augments.runner.resume import Answers
-from augments.runner.stopping import CANCELLED, INTERRUPTED, closing_results, on_cancel
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.saved_run import SavedRun
-from augments.runner.storage.stored_run import CLOSED, CRASHED, load
+from augments.runner.storage.log_state import LogState
+from augments.runner.stored_runs.stored_run import CLOSED, CRASHED, load
 from augments.sandbox.capabilities.compaction.capability import CompactionCapability
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.changes import Changes
@@ -73,20 +73,20 @@ class Chat:
         if hasattr(self, "run_id"):
             raise ConfigError("a chat can be opened only once; pass its run_id to Runner.chat as `resume`")
         async with AsyncExitStack() as stack:
-            saved = SavedRun()
+            state = LogState()
             if stored := self._stored:
                 stack.enter_context(stored.lock())
-                resuming.check_resumable(stored, saved := await to_thread(SavedRun.of, stored.events()))
+                resuming.check_resumable(stored, state := await to_thread(LogState.of, stored.events()))
             options = replace(self._options, approve=self._approve, listener=self._publish, task_is_checked=not stored)
-            run = self._run = await stack.enter_async_context(lifecycle.open_run(self._agent, options, saved, stored))
-            self.run_id, run.log.finished = run.log.run_id, saved.ending is not None
-            stack.callback(lambda: None if saved.start else remove_tree(run.log.stored.folder))
+            run = self._run = await stack.enter_async_context(agent_run.open_run(self._agent, options, state, stored))
+            self.run_id, run.log.finished = run.log.run_id, state.ending is not None
+            stack.callback(lambda: None if state.start else remove_tree(run.log.stored.folder))
             await stack.enter_async_context(on_cancel(run.log.stored, self._cancel))
             if stored:
                 resuming.repair(run)
                 resuming.report_losses(run)
-            if stored and not saved.ending:  # otherwise the run would appear to be running
-                lifecycle.finish(run, Ending("paused" if saved.asked else "interrupted", CRASHED), [])
+            if stored and not state.ending:  # otherwise the run would appear to be running
+                agent_run.finish(run, Ending("paused" if state.asked else "interrupted", CRASHED), [])
             self._stack, self._is_open = stack.pop_all(), True
         return self
 
@@ -118,7 +118,7 @@ class Chat:
             with suppress(SandboxLostError):  # the last checkpoint is still there
                 async with self._using:
                     await despite_cancellation((await self._sandbox.get()).checkpointer.save(files=True))
-        return await to_thread(self._run.log.stored.changes) if self._run.saved.start else Changes()
+        return await to_thread(self._run.log.stored.changes) if self._run.state.start else Changes()
 
     async def send(self, message: str, *, id: str | None = None) -> None:
         """Store a message, and have the agent work on it. A working agent gets the message at its next turn.
@@ -147,7 +147,7 @@ class Chat:
         """Continue without a new message. `approve` answers the pending calls, as in `Runner.resume`."""
         async with self._sending:
             self._check_idle()
-            resuming.check_arguments(self._run.log.stored, self._run.saved, None, approve)
+            resuming.check_arguments(self._run.log.stored, self._run.state, None, approve)
             self._start_work(Stopper(), approve)
 
     async def wait(self) -> RunResult:
@@ -158,7 +158,7 @@ class Chat:
         return work.result() if work is self._work else await self.wait()
 
     async def _stored_result(self) -> RunResult:
-        run = await to_thread(load, self._run.log.stored) if self._run.saved.start else None
+        run = await to_thread(load, self._run.log.stored) if self._run.state.start else None
         if run is None or run.status in ("running", "failed"):
             raise ConfigError("there is nothing to wait for; send a message first")
         shared = {field.name: getattr(run, field.name) for field in fields(RunResult) if field.name != "history"}
@@ -230,7 +230,7 @@ class Chat:
         Returns None if it was interrupted, or if the chat has no message yet.
         """
         self._check_idle()
-        if not self._run.saved.start:
+        if not self._run.state.start:
             return None
         self._stoppers.add(stopper := Stopper())
         try:
@@ -257,11 +257,11 @@ class Chat:
         async with self._sending:
             self._check_open()
             run = self._run
-            if id is not None and run.log.redactor.text(id).value in run.saved.message_ids:
+            if id is not None and run.log.redactor.text(id).value in run.state.message_ids:
                 return
             await resuming.check_message(run, message)
-            if not run.saved.start:
-                await lifecycle.log_start(run, lifecycle.as_items(message), id)
+            if not run.state.start:
+                await agent_run.log_start(run, agent_run.as_items(message), id)
             else:
                 run.log.emit(events.MessageQueued(text=message, message_id=id))
                 self._got_message = self._working
@@ -269,10 +269,10 @@ class Chat:
 
     def _start_if_needed(self, stopper: Stopper) -> None:
         self._stoppers.discard(stopper)
-        saved = self._run.saved
-        is_unfinished = saved.conversation.queued or not saved.ending or saved.ending.reason == CRASHED
-        needs_answers = saved.ending and saved.ending.status == "paused" and not self._options.approve
-        if self._is_open and not self._working and saved.start and is_unfinished and not needs_answers:
+        state = self._run.state
+        is_unfinished = state.conversation.queued or not state.ending or state.ending.reason == CRASHED
+        needs_answers = state.ending and state.ending.status == "paused" and not self._options.approve
+        if self._is_open and not self._working and state.start and is_unfinished and not needs_answers:
             self._start_work(stopper, None)
 
     def _start_work(self, stopper: Stopper, answers: Answers | None) -> None:
@@ -280,7 +280,7 @@ class Chat:
         run = self._run
         if self._stored or self._work:
             self._logged = []
-            self._approver = resuming.approver(run.saved, answers, self._options.approve)
+            self._approver = resuming.approver(run.state, answers, self._options.approve)
             resuming.mark_resumed(run)
         self._working, self._got_message = True, False
         self._stoppers.add(stopper)
@@ -297,7 +297,7 @@ class Chat:
                         self._stoppers.discard(stopper)
                         self._stoppers.add(stopper := Stopper())
                         ending, pending = await self._loop(stopper)
-                result = lifecycle.finish(run, ending, pending)
+                result = agent_run.finish(run, ending, pending)
             finally:
                 self._working = False
                 self._stoppers.discard(stopper)
@@ -330,28 +330,28 @@ class Chat:
                 await context.hosts.withdraw()
                 if context.capabilities.hooks.can_change_results:  # the model must not see output that skipped them
                     self._printed = {}
-                await context.leftovers.update(context.gate.writes)
+                await context.unsaved_files.update(context.gate.writes)
                 await context.checkpointer.save(files=True)
         except SandboxLostError:
             await self._drop_sandbox()
             raise
-        if self._run.saved.asked and not (self._is_open or self._is_cancelled):
+        if self._run.state.asked and not (self._is_open or self._is_cancelled):
             return Ending("paused", CLOSED), []
         ending = INTERRUPTED if self._is_open else CANCELLED
-        for result in closing_results(self._run.saved, ending, self._printed):
+        for result in closing_results(self._run.state, ending, self._printed):
             self._run.log.emit(result)
         return ending, []
 
     async def _context(self) -> RunContext:
         """Open the sandbox if there is none, or if it was lost while the agent waited."""
-        if not self._run.saved.start:
+        if not self._run.state.start:
             raise ConfigError("a chat has no sandbox until its first message")
         if self._sandbox and self._sandbox.is_ready:
             try:
                 (await self._sandbox.get()).session.check()
             except SandboxLostError:
                 await self._drop_sandbox()
-        sandbox = self._sandbox = self._sandbox or Held(partial(lifecycle.open_sandbox, self._run))
+        sandbox = self._sandbox = self._sandbox or Held(partial(agent_run.open_sandbox, self._run))
         try:
             return await sandbox.get()
         except asyncio.CancelledError:

@@ -18,15 +18,15 @@ from augments.runner.gate.gate import Gate
 from augments.runner.gate.hosts import HostApprovals
 from augments.runner.gate.permissions import Permissions
 from augments.runner.gate.toolset import Toolset
-from augments.runner.leftovers import Leftovers
 from augments.runner.models import BudgetTracker, Models
 from augments.runner.prompt.system import Prompt
+from augments.runner.prompt.unsaved_files import UnsavedFiles
 from augments.runner.result import Ending
 from augments.runner.services import Services
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.runner.storage.event_log import EventLog, Listener
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 from augments.runner.telemetry.spans import Spans
 from augments.sandbox.capabilities.authoring.parts import Subagent
 from augments.sandbox.session.session import SandboxSession
@@ -79,7 +79,7 @@ class Run:
     options: Options
     credentials: Sequence[CredentialHandle]
     """The agent's credentials, with their secrets already read from their stores."""
-    saved: SavedRun
+    state: LogState
     """The run's state, built from its log and updated with each new event."""
     log: EventLog
     checkpoints: Checkpoints
@@ -107,7 +107,7 @@ class RunContext(Run):
     hosts: HostApprovals
     checkpointer: Checkpointer
     gate: Gate
-    leftovers: Leftovers
+    unsaved_files: UnsavedFiles
     subagent_tool: Callable[["RunContext", Subagent, str], Tool[Any]]
     """Makes the tool for a subagent, given the id of the capability that lists it."""
 

@@ -196,7 +196,7 @@ def _check_repeats(run: RunContext, count: int) -> None:
 
 async def _after_turn(run: RunContext) -> None:
     await run.capabilities.hooks.run_all("after", "turn")
-    await run.leftovers.update(run.gate.writes)
+    await run.unsaved_files.update(run.gate.writes)
     await run.checkpointer.save(files=run.gate.job_left_running)
     _check_pause(run)
 

@@ -11,9 +11,9 @@ from augments.agent.definition import SandboxAgent
 from augments.core.errors import ConfigError
 from augments.core.tasks import on_daemon_thread
 from augments.core.tools import Approver, CapabilityResult, Effect
-from augments.runner import lifecycle
-from augments.runner.binding import BoundAgent
 from augments.runner.context import Options, RunContext
+from augments.runner.lifecycle import agent_run
+from augments.runner.lifecycle.binding import BoundAgent
 
 
 async def serve_mcp(
@@ -34,7 +34,7 @@ async def serve_mcp(
 
     async with AsyncExitStack() as stack:
         with redirect_stdout(sys.stderr if port is None else sys.stdout):  # a module of tools may print
-            run = await stack.enter_async_context(lifecycle.without_model(agent, Options(info=info, approve=approve)))
+            run = await stack.enter_async_context(agent_run.without_model(agent, Options(info=info, approve=approve)))
         server = await _server(run)
         if port is not None:
             await _over_http(server, port, lambda url: ready(run.log.run_id, url))

@@ -13,7 +13,7 @@ from augments.core.tokens import count
 from augments.models.endpoint import resolve
 from augments.models.spec import ModelSettings, ModelSpec
 from augments.policy.redaction import Redactor
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 from augments.runner.storage.sealing import Sealer
 from augments.runner.telemetry.spans import Spans
 
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 class BudgetTracker:
     """A subagent's tokens and cost also count against its parent's budget. Its turns do not."""
 
-    def __init__(self, budget: Budget, saved: SavedRun, parent: "BudgetTracker | None") -> None:
-        self._budget, self._parent, self._start = budget, parent, saved.budget_from
-        self.turns, self.usage = saved.turns, saved.usage
+    def __init__(self, budget: Budget, state: LogState, parent: "BudgetTracker | None") -> None:
+        self._budget, self._parent, self._start = budget, parent, state.budget_from
+        self.turns, self.usage = state.turns, state.usage
 
     @property
     def limits_cost(self) -> bool:

@@ -13,23 +13,24 @@ from augments.core.errors import ConfigError
 from augments.core.events import Event
 from augments.core.tasks import to_thread
 from augments.core.tools import Approver
-from augments.runner import lifecycle, stopping
-from augments.runner.batch import Batch, WarmSandboxes
-from augments.runner.binding import BoundAgent
+from augments.runner.batch.eval_task import EvalTask
+from augments.runner.batch.scheduling import Batch, WarmSandboxes
 from augments.runner.chat import Chat
-from augments.runner.checking import best_of
 from augments.runner.checks.spec import CheckLike, as_check
 from augments.runner.context import Options
-from augments.runner.lifecycle import Task
+from augments.runner.lifecycle import agent_run, stopping
+from augments.runner.lifecycle.agent_run import Task
+from augments.runner.lifecycle.binding import BoundAgent
+from augments.runner.lifecycle.checking import best_of
+from augments.runner.lifecycle.resume import Answers
 from augments.runner.result import RunResult, RunStream
-from augments.runner.resume import Answers
-from augments.runner.storage import agent_record, stored_run
+from augments.runner.storage import agent_record
 from augments.runner.storage.event_log import Listener
-from augments.runner.storage.fork import fork
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.nearby import last_applied_here
-from augments.runner.storage.stored_run import StoredRun
-from augments.runner.tasks import EvalTask
+from augments.runner.stored_runs import stored_run
+from augments.runner.stored_runs.fork import fork
+from augments.runner.stored_runs.nearby import last_applied_here
+from augments.runner.stored_runs.stored_run import StoredRun
 from augments.sandbox.session.sandbox import Sandbox
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.applying.journal import finished_undo, recover_all
@@ -67,7 +68,7 @@ class Runner:
         if session and attempts > 1:
             raise ConfigError("each attempt needs a new sandbox, so several cannot share a session")
         options = Options(info=info, approve=approve, session=session, check=as_check(check))
-        return await best_of(attempts, options.check, partial(lifecycle.start, agent, task, options))
+        return await best_of(attempts, options.check, partial(agent_run.start, agent, task, options))
 
     @staticmethod
     def run_sync(
@@ -97,7 +98,7 @@ class Runner:
     ) -> RunStream:
         """`run`, with its events and the model's text as they come. It starts when the stream is first read."""
         options = partial(Options, info=info, approve=approve, session=session, check=as_check(check))
-        return RunStream(lambda listener: lifecycle.start(agent, task, options(listener=listener)))
+        return RunStream(lambda listener: agent_run.start(agent, task, options(listener=listener)))
 
     @staticmethod
     async def resume(
@@ -201,7 +202,7 @@ class Runner:
             if isinstance(task, EvalTask):
                 chosen, options, task = task._agent(chosen), task._options(options), task.task
             options = replace(options, opener=partial(spares.open, chosen))
-            return await lifecycle.start(chosen, task, options)
+            return await agent_run.start(chosen, task, options)
 
         return Batch(run, tasks, concurrency)
 
@@ -211,7 +212,7 @@ class Runner:
         agent: SandboxAgent, *, info: Any = None, approve: Approver | None = None, session: SandboxSession | None = None
     ) -> AsyncIterator[BoundAgent]:
         """Open the sandbox and initialize the capabilities, with no model. Tool calls are logged as a run."""
-        async with lifecycle.without_model(agent, Options(info=info, approve=approve, session=session)) as run:
+        async with agent_run.without_model(agent, Options(info=info, approve=approve, session=session)) as run:
             yield BoundAgent(run)
 
 
@@ -230,4 +231,4 @@ async def _resume(
     agent = agent.replace(sandbox=sandbox) if sandbox else agent
     callback, answers = (approve, None) if callable(approve) else (None, approve)
     options = Options(info=info, approve=callback, listener=listener, check=as_check(check))
-    return await lifecycle.resume(agent, log, options, message, answers)
+    return await agent_run.resume(agent, log, options, message, answers)

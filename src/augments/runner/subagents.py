@@ -22,9 +22,9 @@ from augments.policy.credentials import SANDBOX
 from augments.runner.context import Options, ParentRun, RunContext
 from augments.runner.gate.toolset import Delegating
 from augments.runner.result import RunResult
-from augments.runner.storage.fork import fork
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
+from augments.runner.stored_runs.fork import fork
 from augments.sandbox.capabilities.authoring.parts import Subagent
 from augments.sandbox.workspace.changes import Changes
 from augments.sandbox.workspace.manifest import File, Manifest, Mount
@@ -112,13 +112,13 @@ class SubagentTool(Delegating):
         return await self._parent.approvals.ask(asked)
 
     async def run(self, arguments: _Task, call: ToolCall) -> CapabilityResult:
-        saved = self._parent.saved
-        if call.id not in saved.subagents:
+        state = self._parent.state
+        if call.id not in state.subagents:
             return await self._run_subagent(call, self._start, arguments.task)
-        log = RunLog.find(saved.subagents[call.id])
-        if (ending := SavedRun.of(log.events()).ending) and ending.status == "completed":
+        log = RunLog.find(state.subagents[call.id])
+        if (ending := LogState.of(log.events()).ending) and ending.status == "completed":
             return await self._answer(log.run_id, ending.final_output, log.changes())
-        if saved.start and saved.start.parent:  # the original run may also resume this subagent, so copy it
+        if state.start and state.start.parent:  # the original run may also resume this subagent, so copy it
             log = await to_thread(fork, log, None)
         return await self._run_subagent(call, self._resume, log)
 

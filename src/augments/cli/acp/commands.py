@@ -15,7 +15,7 @@ from augments.cli.acp.transcript import Reply
 from augments.core.errors import ApplyError, ConfigError, WorkspaceError, unknown
 from augments.core.events import Notice, cost
 from augments.core.tasks import on_thread, to_thread
-from augments.core.text import counted
+from augments.core.text import counted, first_few
 from augments.sandbox.workspace.changes import Change, Changes, has_work
 from augments.sandbox.workspace.paths import within
 
@@ -82,7 +82,7 @@ def _paths(session: Session, argument: str) -> list[str] | None:
 
 
 def _abbreviated(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:_PATHS_SHOWN]) + f" and {len(paths) - _PATHS_SHOWN:,} more" * (len(paths) > _PATHS_SHOWN)
+    return first_few(paths, _PATHS_SHOWN)
 
 
 def _left_out(changes: Changes) -> list[str]:

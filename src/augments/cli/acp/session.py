@@ -16,9 +16,9 @@ from augments.cli.acp.transcript import Transcript
 from augments.core.errors import RunBusyError, RunFinishedError
 from augments.core.events import Event, Notice
 from augments.core.tools import ASK_USER, Answer, ApprovalPending, ApprovalRequest
-from augments.runner.resume import check_text
+from augments.runner.lifecycle.resume import check_text
 from augments.runner.runner import Runner
-from augments.runner.storage.stored_run import CLOSED, CRASHED
+from augments.runner.stored_runs.stored_run import CLOSED, CRASHED
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 
@@ -64,7 +64,7 @@ class Session:
 
     async def replay(self) -> None:
         with self._exclusively():
-            if self.chat._run.saved.start:
+            if self.chat._run.state.start:
                 stored = await Runner.load(self.chat.run_id)
                 is_waiting = stored.status == "paused" and stored.reason not in (CLOSED, CRASHED)
                 self._pending = stored.pending if is_waiting else ()

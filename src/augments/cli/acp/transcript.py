@@ -18,7 +18,7 @@ from augments.core.tools import ASK_USER, HOST_TOOL, Effect
 from augments.models.history import reply_text
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.timeline import _between
+from augments.runner.stored_runs.timeline import _between
 from augments.sandbox.capabilities.shell.reports import plain
 from augments.sandbox.session.site import Enforcement
 from augments.sandbox.workspace.changes import Changes

@@ -142,7 +142,7 @@ class _HunkPicker:
 
 
 def _apply_as_branch(log: "RunLog", name: str, to: Path | None, repository: str | None) -> None:
-    from augments.runner.storage.branches import make_branch
+    from augments.runner.stored_runs.branches import make_branch
 
     made = interruptible(make_branch(log, name, to, repository))
     for title in made.titles:
@@ -177,7 +177,7 @@ def undo_command(
 ) -> None:
     """Revert the last apply, and keep your later edits. A second undo reverts the first."""
     from augments.runner.storage.log import RunLog
-    from augments.runner.storage.nearby import last_applied_here
+    from augments.runner.stored_runs.nearby import last_applied_here
     from augments.sandbox.workspace.applying.journal import finished_undo
 
     log = last_applied_here() if run is None else RunLog.find(run)

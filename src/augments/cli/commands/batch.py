@@ -18,9 +18,9 @@ from augments.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from augments.agent.definition import SandboxAgent
-    from augments.runner.batch import TaskOutcome
-    from augments.runner.task_file import CompletedTasks
-    from augments.runner.tasks import EvalTask
+    from augments.runner.batch.eval_task import EvalTask
+    from augments.runner.batch.scheduling import TaskOutcome
+    from augments.runner.batch.task_file import CompletedTasks
 
 Emit = Callable[[dict[str, Any]], None]
 
@@ -35,7 +35,7 @@ def batch_command(
     trust: options.Trust = False,
 ) -> None:
     """Run each task in its own sandbox, and print a line of JSON as each ends. A rerun skips completed tasks."""
-    from augments.runner.task_file import CompletedTasks, TaskFile
+    from augments.runner.batch.task_file import CompletedTasks, TaskFile
 
     agent = load_agent(file, flags, trust)
     listed, completed, tally = [*TaskFile(tasks, trust)], CompletedTasks(agent, tasks), Counter[str]()

@@ -45,7 +45,7 @@ def doctor_command(
         print((files("augments.sandbox.backends.kubernetes") / "role.yaml").read_text(), end="")
         return
     if store:
-        from augments.runner.storage.verify import verify_store
+        from augments.runner.stored_runs.verify import verify_store
 
         if file or flags:
             raise ConfigError("--store tests no sandbox, so it takes no FILE and no sandbox flags")
@@ -97,7 +97,7 @@ def _model_checks(agent: "SandboxAgent", live: bool) -> "tuple[Check, ...]":
         return (Check("model", False, missing, required=live),)
     if not live:
         return ()
-    from augments.runner.model_check import check_model
+    from augments.runner.model_probe import check_model
 
     return tuple(interruptible(check_model(agent)))
 

@@ -65,7 +65,7 @@ def eval_command(
     from augments.evals.report import Report
     from augments.evals.running import Evaluation
     from augments.evals.task_set import TaskSet
-    from augments.runner.task_file import digest
+    from augments.runner.batch.task_file import digest
 
     min_rate = _rate(min_pass_rate)
     if merge:

@@ -26,7 +26,7 @@ def exec_command(
         try_ahead()
     from augments.agent.overrides import add_network, choose_sandbox, choose_workspace
     from augments.cli.relay.command import exit_as_command, through_pipes
-    from augments.runner.one_command import open_run
+    from augments.runner.lifecycle.command_run import open_run
     from augments.sandbox.backends.local.sandbox import LocalSandbox
     from augments.sandbox.workspace.manifest import Manifest
 

@@ -44,15 +44,15 @@ def run_command(
     """Run an agent in a sandbox, and print its answer and its diff."""
     from augments.cli.running.outcome import Work, run_and_report
     from augments.models.recording import Recording
-    from augments.runner import lifecycle
-    from augments.runner.checking import best_of
+    from augments.runner.lifecycle import agent_run
+    from augments.runner.lifecycle.checking import best_of
 
     def prepare(base: "Options") -> Work:
         log = None if replay is None else _log_file(replay)
         agent = load_agent(file, flags | {"replay": log}, trust)
         given = Recording(log).task if log and not task else _task(task, agent)
         chosen = _with_flags(base, publish, check, retries)
-        return best_of(attempts, chosen.check, partial(lifecycle.start, agent, given, chosen))
+        return best_of(attempts, chosen.check, partial(agent_run.start, agent, given, chosen))
 
     raise typer.Exit(run_and_report(prepare, apply=apply, as_json=as_json))
 
@@ -101,10 +101,10 @@ def resume_command(
     """Continue a paused, stopped or interrupted run, or give a finished one a new message."""
     from augments.cli.running.outcome import Work, run_and_report
     from augments.core.tools import Approval
-    from augments.runner import lifecycle
-    from augments.runner.resume import Answers
+    from augments.runner.lifecycle import agent_run
+    from augments.runner.lifecycle.resume import Answers
     from augments.runner.storage.log import RunLog
-    from augments.runner.storage.saved_run import SavedRun
+    from augments.runner.storage.log_state import LogState
 
     approve = approve or for_good
     if approve + deny + (text is not None) > 1:
@@ -116,10 +116,10 @@ def resume_command(
         if approve or deny or text is not None:
             answers = answer = Approval.FOR_GOOD if for_good else text or approve
             # A mistyped id must not approve every call and then be sent as a message.
-            if new_message and (new_message.startswith("call_") or new_message in SavedRun.of(log.events()).asked):
+            if new_message and (new_message.startswith("call_") or new_message in LogState.of(log.events()).asked):
                 answers, new_message = {new_message: answer}, None
         agent = _stored_agent(log, flags)
-        return lifecycle.resume(agent, log, _with_flags(base, publish, check, retries), new_message, answers)
+        return agent_run.resume(agent, log, _with_flags(base, publish, check, retries), new_message, answers)
 
     raise typer.Exit(run_and_report(prepare, apply=apply, as_json=as_json))
 

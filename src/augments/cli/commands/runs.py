@@ -25,9 +25,9 @@ def runs_command(
     as_json: options.Json = False,
 ) -> None:
     """List the stored runs, newest first, and the disk that they use."""
-    from augments.runner.storage import cleanup
-    from augments.runner.storage.contents import Contents
     from augments.runner.storage.log import RunLog
+    from augments.runner.stored_runs import cleanup
+    from augments.runner.stored_runs.contents import Contents
 
     logs = [log for log in RunLog.all() if log.file.exists()]
     shared, bases = cleanup.shared_files(contents := Contents()), cleanup.disk_of_bases()
@@ -60,8 +60,8 @@ def show_command(
 ) -> None:
     """Print a run's timeline, its decisions and its cost."""
     from augments.runner.storage.log import RunLog
-    from augments.runner.storage.page import heading, page, spending
-    from augments.runner.storage.timeline import timeline
+    from augments.runner.stored_runs.page import heading, page, spending
+    from augments.runner.stored_runs.timeline import timeline
 
     if as_json and html:
         raise ConfigError("give one of --json and --html")
@@ -93,8 +93,8 @@ def rewind_command(
     run: options.Run = None,
 ) -> None:
     """Copy a run as it was at the end of a turn, with its files and conversation, and print the new id."""
-    from augments.runner.storage.fork import fork
     from augments.runner.storage.log import RunLog
+    from augments.runner.stored_runs.fork import fork
 
     show((new := fork(RunLog.find(run), turn)).run_id)
     if lacks := new.checkpoints().lacks:
@@ -110,7 +110,7 @@ def gc_command(
     host: options.Host = None,
 ) -> None:
     """Remove old runs, cached copies of projects, and abandoned sandboxes. Anything in use is kept."""
-    from augments.runner.storage.cleanup import collect, expired, has_unapplied
+    from augments.runner.stored_runs.cleanup import collect, expired, has_unapplied
 
     if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([dhms]?)", older_than)):
         raise ConfigError(f"--older-than takes an age such as 30d, 12h or 0, and not {older_than!r}")

@@ -55,8 +55,8 @@ def shell_command(
     from augments.agent.overrides import add_network
     from augments.cli.relay.command import exit_as_command
     from augments.cli.relay.shell import Shell
-    from augments.runner.storage.fork import files_at
     from augments.runner.storage.log import RunLog
+    from augments.runner.stored_runs.fork import files_at
 
     if run is None and turn is not None:
         raise ConfigError("--turn needs --run")

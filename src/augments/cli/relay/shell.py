@@ -11,7 +11,7 @@ from augments.cli.relay.command import through_pipes
 from augments.cli.relay.terminal import Terminal
 from augments.core.errors import SandboxUnavailableError
 from augments.core.tools import Answer, ApprovalRequest
-from augments.runner.shell_run import open_shell
+from augments.runner.lifecycle.shell_run import open_shell
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.sandbox.session.process import ExecResult

@@ -25,8 +25,8 @@ from augments.core.tasks import cancel_and_wait, on_daemon_thread, on_thread
 from augments.core.text import counted
 from augments.runner.chat import Chat
 from augments.runner.runner import Runner
-from augments.runner.storage.fork import fork, turn_before_last_message
 from augments.runner.storage.log import RunLog
+from augments.runner.stored_runs.fork import fork, turn_before_last_message
 from augments.sandbox.workspace.changes import Changes, with_ignored
 
 _COMMANDS = {

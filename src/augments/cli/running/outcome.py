@@ -14,9 +14,9 @@ from augments.core.events import RunFinished, Usage, cost
 from augments.core.tools import ASK_USER, HOST_TOOL
 from augments.runner.context import Options
 from augments.runner.result import RunResult
-from augments.runner.storage.branches import has_commits
 from augments.runner.storage.log import RunLog, jsonable
-from augments.runner.storage.timeline import listed
+from augments.runner.stored_runs.branches import has_commits
+from augments.runner.stored_runs.timeline import listed
 from augments.sandbox.workspace.changes import Changes, has_work
 
 Work = Coroutine[Any, Any, RunResult]

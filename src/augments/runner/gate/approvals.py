@@ -10,7 +10,7 @@ from augments.core.hooks import Verdict
 from augments.core.tasks import maybe_await
 from augments.core.tools import Answer, Approval, ApprovalPending, ApprovalRequest, Approver, FatalError, ToolCall
 from augments.runner.storage.event_log import EventLog
-from augments.runner.storage.saved_run import WITHDRAWN
+from augments.runner.storage.log_state import WITHDRAWN
 
 
 async def ask_approver(approve: Approver | None, request: ApprovalRequest) -> Answer:

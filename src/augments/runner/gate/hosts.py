@@ -14,7 +14,7 @@ from augments.core.state_dir import state_folder, write_whole
 from augments.core.tasks import cancel_and_wait
 from augments.core.tools import HOST_CALL, HOST_TOOL, ApprovalPending, ApprovalRequest, Effect, FatalError
 from augments.runner.gate.approvals import Approvals
-from augments.runner.storage.saved_run import WITHDRAWN, SavedRun
+from augments.runner.storage.log_state import WITHDRAWN, LogState
 from augments.sandbox.network.dialing import host_and_port
 from augments.sandbox.network.rules import HostRequest
 from augments.sandbox.workspace.manifest import LocalDir, Mount
@@ -33,9 +33,9 @@ def _key(request: HostRequest) -> tuple[str, int, bool]:
 class HostApprovals:
     """An answer holds for the rest of the run. A question stays open even if its connection closes."""
 
-    def __init__(self, agent: SandboxAgent, approvals: Approvals, saved: SavedRun) -> None:
-        self._agent, self._approvals, self._saved = agent, approvals, saved
-        self._earlier = {_key(HostRequest(**wanted)): answer for wanted, answer in saved.hosts}
+    def __init__(self, agent: SandboxAgent, approvals: Approvals, state: LogState) -> None:
+        self._agent, self._approvals, self._state = agent, approvals, state
+        self._earlier = {_key(HostRequest(**wanted)): answer for wanted, answer in state.hosts}
         self._questions: dict[tuple[str, int, bool], asyncio.Task[bool | str]] = {}
 
     async def ask(self, request: HostRequest) -> bool | str:
@@ -80,7 +80,7 @@ class HostApprovals:
 
     async def resume(self, tell: Callable[[str], None]) -> None:
         """Ask again about the hosts that the run paused for, and tell the model the answers."""
-        for call_id, asked in [*self._saved.asked.items()]:
+        for call_id, asked in [*self._state.asked.items()]:
             if call_id.startswith(HOST_CALL):
                 request = HostRequest(**asked.arguments)
                 if not (question := self._questions.get(_key(request))) or question.done():

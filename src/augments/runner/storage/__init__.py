@@ -1,1 +1,1 @@
-"""Runs on disk: writing them, and reading, forking and removing them."""
+"""The files of a run: its log, its checkpoints and its agent."""

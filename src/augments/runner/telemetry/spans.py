@@ -16,7 +16,7 @@ from augments.core.text import encodable
 from augments.core.tools import ApprovalPending, CapabilityResult
 from augments.policy.redaction import Redactor
 from augments.runner.conversation import call_name
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 from augments.runner.telemetry import attributes
 
 if TYPE_CHECKING:
@@ -52,12 +52,12 @@ def _ignore(*_: object) -> None:
 class Spans:
     """Creates the spans of one run. Each context manager yields a function that records the outcome."""
 
-    def __init__(self, agent: str, redactor: Redactor, saved: SavedRun, usage: Callable[[], Usage]) -> None:
-        self._agent, self._redactor, self._saved, self._usage = agent, redactor, saved, usage
+    def __init__(self, agent: str, redactor: Redactor, state: LogState, usage: Callable[[], Usage]) -> None:
+        self._agent, self._redactor, self._state, self._usage = agent, redactor, state, usage
         self._span: Span | None = None
         """The run's span while the agent works, otherwise None."""
         self._steering = ExitStack()
-        self._senders: list[Context | None] = [None] * len(saved.conversation.queued)
+        self._senders: list[Context | None] = [None] * len(state.conversation.queued)
         """For each queued message that still needs a span, its sender's context."""
         self._began: Event | None = None
         """The event that started the current work. It is cleared once that work has a span."""
@@ -74,7 +74,7 @@ class Spans:
         return encodable(json.dumps(self._clean(value), ensure_ascii=False, default=str))
 
     def _start(self, tracer: "Tracer", operation: str, name: str, about: dict[str, Any], **options: Any) -> "Span":
-        run_id = self._saved.start and self._saved.start.run_id
+        run_id = self._state.start and self._state.start.run_id
         about = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": run_id, **about}
         clean = {key: self._text(v) if isinstance(v, str) else v for key, v in about.items() if v is not None}
         return tracer.start_span(f"{operation} {self._text(name)}", attributes=clean, **options)
@@ -108,7 +108,7 @@ class Spans:
         if self._span or not (tracer := current_tracer()):
             yield _ignore
             return
-        sender, queued = None, self._saved.conversation.queued
+        sender, queued = None, self._state.conversation.queued
         began, self._began = self._began, None
         if self._senders and not isinstance(began, events.RunStarted):
             sender, self._senders[0] = self._senders[0], None
@@ -125,9 +125,9 @@ class Spans:
         before, self._span = self._usage(), span
         with self._current(span), self._steering:
             try:
-                if _takes_content(span) and (start := self._saved.start):
+                if _takes_content(span) and (start := self._state.start):
                     given = [{"role": "user", "content": text} for text in queued]
-                    items = given if self._saved.turns else [*start.input, *given]
+                    items = given if self._state.turns else [*start.input, *given]
                     span.set_attribute("gen_ai.input.messages", self._json(attributes.messages(items)))
                 yield end
             finally:

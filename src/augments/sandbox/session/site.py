@@ -47,16 +47,19 @@ LEAST_LIMITS = {"memory": 2 << 30, "cpus": 2.0, "pids": 1024}
 CONTAINER_LIMITS = {"memory": 512 << 20, "cpus": 1.0, "pids": 128}
 
 
-def _machine_limits() -> dict[str, float]:
-    """Return the default limits for this machine.
+def limits_for(memory: int, cpus: int) -> dict[str, float]:
+    """Return the default limits for a machine with this many bytes of memory and this many processors.
 
     Memory is half of the machine's, since a JVM's heap alone takes a quarter. `pids` grows with the cores, since build
     tools start workers for each core.
     """
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     scaled = {"memory": memory // 2 >> 28 << 28, "cpus": float(cpus), "pids": 256 * cpus}
     return {name: max(value, LEAST_LIMITS[name]) for name, value in scaled.items()}
+
+
+def _machine_limits() -> dict[str, float]:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return limits_for(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), cpus)
 
 
 DEFAULT_LIMITS = _machine_limits()

@@ -139,7 +139,7 @@ class Changes:
     def _chosen(self, paths: Iterable[str] | None) -> list[Change]:
         if paths is None:
             return list(self)
-        wanted = [os.path.normpath(path) for path in ([paths] if isinstance(paths, str) else paths)]
+        wanted = [os.path.normpath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         for path in wanted:
             if not any(within(change.path, path) for change in self):
                 raise ConfigError(unknown("changed path", path, [change.path for change in self][:1000]))

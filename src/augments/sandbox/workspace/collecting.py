@@ -13,7 +13,7 @@ from pathlib import Path
 
 from augments.core.errors import ConfigError, WorkspaceError
 from augments.core.state_dir import state_root
-from augments.core.tasks import Together, on_own_thread
+from augments.core.tasks import SingleFlight, on_own_thread
 from augments.sandbox.workspace import batch, builds
 from augments.sandbox.workspace.applying.journal import recover
 from augments.sandbox.workspace.building import Stamp, TreeBuilder, check_stop
@@ -30,7 +30,7 @@ from augments.sandbox.workspace.statcache import StatCache, stat_cache
 from augments.sandbox.workspace.store import Store, digest_of
 
 _Children = dict[str, os.DirEntry[str]]
-_scans = Together[Inventory]()
+_scans = SingleFlight[Inventory]()
 
 
 async def take_inventory(manifest: Manifest) -> Inventory:

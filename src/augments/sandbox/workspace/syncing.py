@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from augments.core.errors import WorkspaceError
 from augments.core.tasks import on_thread
+from augments.core.text import first_few
 from augments.sandbox.workspace.applying.destination import Destination
 from augments.sandbox.workspace.applying.entries import is_folder
 from augments.sandbox.workspace.applying.merging import Unmergeable, after_syncs, merged, merged_or_users, sync_key
@@ -51,12 +52,7 @@ def for_model(synced: Synced) -> str:
             *synced.conflicts
         ],
     }
-    return "\n".join(
-        f"{what}: {', '.join(paths[:_NAMES_SHOWN])}"
-        + f" and {len(paths) - _NAMES_SHOWN:,} more" * (len(paths) > _NAMES_SHOWN)
-        for what, paths in lists.items()
-        if paths
-    )
+    return "\n".join(f"{what}: {first_few(paths, _NAMES_SHOWN)}" for what, paths in lists.items() if paths)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from augments.sandbox.backends.local.limits import Fallbacks, LimitPlan, has_npr
 from augments.sandbox.backends.local.policy import account_files, is_under
 from augments.sandbox.backends.local.view import RESERVED
 from augments.sandbox.backends.mounts import Bind
-from augments.sandbox.session.site import LEAST_LIMITS, Limits
+from augments.sandbox.session.site import Limits, limits_for
 
 PRIVATE = {"home": HOME, "files": FILES, "tmp": "/tmp"}
 """The sandbox's writable folders besides its workspace, and where it sees each."""
@@ -77,9 +77,7 @@ class Machine:
         return [Bind(posixpath.join(self.folder, name), target, writable) for name, target, writable in places]
 
     def default_limits(self) -> dict[str, float]:
-        cpus = len(self.processors)
-        scaled = {"memory": self.memory // 2 >> 28 << 28, "cpus": float(cpus), "pids": 256 * cpus}
-        return {name: max(scaled[name], least) for name, least in LEAST_LIMITS.items()}
+        return limits_for(self.memory, len(self.processors))
 
     def plan_limits(self, limits: Limits, values: Mapping[str, float], held: Collection[str], host: str) -> LimitPlan:
         """`values` has the defaults filled in, and `held` names those that a cgroup enforces."""

@@ -8,8 +8,8 @@ from typing import Any
 from augments.core import events
 from augments.core.events import Event, text_of
 from augments.runner.storage.checkpoints import Checkpoints
-from augments.runner.storage.cleanup import describe, summary
 from augments.runner.storage.log import RunLog
+from augments.runner.stored_runs.cleanup import describe, summary
 from augments.sandbox.session.site import Enforcement
 from augments.sandbox.workspace.changes import Changes, compare
 from augments.sandbox.workspace.store import Node

@@ -7,8 +7,8 @@ from contextlib import suppress
 from augments.core.errors import StateError
 from augments.core.text import counted, first_few
 from augments.runner.storage.checkpoints import TORN
-from augments.runner.storage.contents import Contents
 from augments.runner.storage.log import RunLog
+from augments.runner.stored_runs.contents import Contents
 from augments.sandbox.session.health import Check
 from augments.sandbox.workspace.store import PACK, Store
 

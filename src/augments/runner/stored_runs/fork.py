@@ -12,7 +12,7 @@ from augments.core.events import Event
 from augments.core.state_dir import state_folder, write_whole
 from augments.runner.storage import agent_record, checkpoints
 from augments.runner.storage.log import RunLog, current_folder
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 
 
 def keeping_runs() -> FileLock:
@@ -31,21 +31,21 @@ def _through(logged: list[Event], turn: int) -> list[Event]:
     while end < len(logged) and not isinstance(logged[end], moves_on):
         end += 1
     queued = [event for event in logged[:end] if isinstance(event, events.MessageQueued)]
-    for_later_turns = {*map(id, queued[::-1][: len(SavedRun.of(logged[:end]).conversation.queued)])}
+    for_later_turns = {*map(id, queued[::-1][: len(LogState.of(logged[:end]).conversation.queued)])}
     return [event for event in logged[:end] if id(event) not in for_later_turns]
 
 
 def fork(source: RunLog, turn: int | None) -> RunLog:
     with keeping_runs():
         logged = list(source.events())
-        whole = SavedRun.of(logged)
+        whole = LogState.of(logged)
         turn = whole.turns if turn is None else turn
         start = _check_turn(source, whole, turn)
         checkpoints.Checkpoints(source.folder, whole.checkpoint)  # raises if damaged or in a newer format
         return _copy(source, start, _through(logged, turn), f"forked from turn {turn} of {source.run_id}")
 
 
-def _check_turn(source: RunLog, whole: SavedRun, turn: int) -> events.RunStarted:
+def _check_turn(source: RunLog, whole: LogState, turn: int) -> events.RunStarted:
     if not (whole.start and whole.start.input):
         raise ConfigError(f"the run {source.run_id} had no task, so it has no turns")
     if type(turn) is not int or not 0 <= turn <= whole.turns:
@@ -59,8 +59,8 @@ def files_at(source: RunLog, turn: int | None) -> checkpoints.Checkpoints:
         found = source.checkpoints()
     else:
         logged = list(source.events())
-        _check_turn(source, SavedRun.of(logged), turn)
-        found = checkpoints.Checkpoints(source.folder, SavedRun.of(_through(logged, turn)).checkpoint)
+        _check_turn(source, LogState.of(logged), turn)
+        found = checkpoints.Checkpoints(source.folder, LogState.of(_through(logged, turn)).checkpoint)
     if found.workspace() is None:
         raise ConfigError(f"the run {source.run_id} has not stored its whole workspace; `diff` shows what it has")
     return found
@@ -86,13 +86,13 @@ def _copy_checkpoints(source: RunLog, new: RunLog, size: int) -> None:
 
 
 def _copy(source: RunLog, start: events.RunStarted, kept: list[Event], reason: str) -> RunLog:
-    saved, new = SavedRun.of(kept), RunLog.create()
+    state, new = LogState.of(kept), RunLog.create()
     start = start.model_copy(update={"run_id": new.run_id, "parent": source.run_id, "folder": current_folder()})
     try:
         with suppress(FileNotFoundError):
             write_whole(new.folder / agent_record.NAME, (source.folder / agent_record.NAME).read_bytes(), durable=True)
-        _copy_checkpoints(source, new, saved.checkpoint)
-        new.append(start, *kept[1:], *_keep_outputs(new, saved), _ending(saved, reason))
+        _copy_checkpoints(source, new, state.checkpoint)
+        new.append(start, *kept[1:], *_keep_outputs(new, state), _ending(state, reason))
         new.sync(first=True)
     except (OSError, StateError) as error:
         shutil.rmtree(new.folder, ignore_errors=True)
@@ -100,22 +100,22 @@ def _copy(source: RunLog, start: events.RunStarted, kept: list[Event], reason: s
     return new
 
 
-def _keep_outputs(new: RunLog, saved: SavedRun) -> Iterator[Event]:
+def _keep_outputs(new: RunLog, state: LogState) -> Iterator[Event]:
     """The source may have dropped build outputs since this turn."""
-    held = checkpoints.Checkpoints(new.folder, saved.checkpoint)
+    held = checkpoints.Checkpoints(new.folder, state.checkpoint)
     if not held.torn:
         held.forget_missing_outputs(share=True)
-    if held.size > saved.checkpoint:
-        yield events.Checkpoint(turn=saved.turns, size=held.size)
+    if held.size > state.checkpoint:
+        yield events.Checkpoint(turn=state.turns, size=held.size)
     if held.lacks:
         yield events.Notice(text=held.lacks)
 
 
-def _ending(saved: SavedRun, reason: str) -> events.RunFinished:
-    if saved.conversation.reply and not (saved.conversation.calls or saved.conversation.problem):
-        answer = events.text_of(saved.conversation.reply[-1])
-        return events.RunFinished(status="completed", reason=reason, final_output=answer, usage=saved.usage)
-    return events.RunFinished(status="paused" if saved.asked else "stopped", reason=reason, usage=saved.usage)
+def _ending(state: LogState, reason: str) -> events.RunFinished:
+    if state.conversation.reply and not (state.conversation.calls or state.conversation.problem):
+        answer = events.text_of(state.conversation.reply[-1])
+        return events.RunFinished(status="completed", reason=reason, final_output=answer, usage=state.usage)
+    return events.RunFinished(status="paused" if state.asked else "stopped", reason=reason, usage=state.usage)
 
 
 def turn_before_last_message(log: RunLog) -> int:
@@ -126,4 +126,4 @@ def turn_before_last_message(log: RunLog) -> int:
             turn = event.turn
         elif isinstance(event, events.MessageQueued) or (isinstance(event, events.RunResumed) and event.message):
             found = turn
-    return min(found, SavedRun.of(log.events()).turns)  # that turn may have had no reply
+    return min(found, LogState.of(log.events()).turns)  # that turn may have had no reply

@@ -14,14 +14,14 @@ from augments.policy.credentials import SANDBOX
 from augments.policy.redaction import Redactor
 from augments.runner.gate.approvals import Approvals
 from augments.runner.gate.hosts import HostApprovals
-from augments.runner.one_command import open_log, unlock
+from augments.runner.lifecycle.command_run import open_log, unlock
 from augments.runner.storage import agent_record
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.runner.storage.checkpoints import TORN, Checkpoints
 from augments.runner.storage.event_log import EventLog, mask_key
-from augments.runner.storage.fork import fork_files
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
+from augments.runner.stored_runs.fork import fork_files
 
 INTERVAL = 2.0
 """The minimum time between checkpoints, in seconds."""
@@ -46,7 +46,7 @@ async def open_shell(
     async with open_log("shell", command, redactor) as log, AsyncExitStack() as stack:
         await on_thread(agent_record.save, agent, log.stored.folder, redactor, False, False)
         checkpoints = await _inherit(log, earlier, warn) if earlier else Checkpoints(log.stored.folder)
-        hosts = HostApprovals(agent, Approvals([agent], log, approve), SavedRun())
+        hosts = HostApprovals(agent, Approvals([agent], log, approve), LogState())
         stack.push_async_callback(hosts.aclose)
         opening = agent.sandbox.open(
             agent.workspace, credentials=credentials, audit=log.emit, saved=checkpoints.workspace(), ask_host=hosts.ask

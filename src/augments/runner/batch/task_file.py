@@ -18,8 +18,8 @@ from augments.core.documents import described, read_text
 from augments.core.errors import FileFormatError
 from augments.core.locks import locked
 from augments.core.state_dir import check_format, state_folder
+from augments.runner.batch.eval_task import EvalTask
 from augments.runner.storage.log import RunLog
-from augments.runner.tasks import EvalTask
 from augments.sandbox.workspace.manifest import LocalDir
 
 FORMAT = 1

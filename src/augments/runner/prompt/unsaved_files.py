@@ -18,7 +18,7 @@ for folder; do printf '%s\\0' "$folder"/[!@]* "$folder"/@*/*; done
 """
 
 
-class Leftovers:
+class UnsavedFiles:
     """Tracks what was added since the sandbox opened: top-level names in /tmp and $HOME, and installed packages."""
 
     def __init__(self, session: SandboxSession) -> None:

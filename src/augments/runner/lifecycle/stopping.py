@@ -13,22 +13,22 @@ from augments.core.tasks import on_thread
 from augments.runner.conversation import call_id, failed_result
 from augments.runner.result import Ending
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 
 CANCELLED = Ending("cancelled", "the user cancelled it")
 INTERRUPTED = Ending("interrupted", "the user interrupted it")
 _REQUEST, _POLL, _TIMEOUT = "cancel", 0.1, 60
 
 
-def closing_results(saved: SavedRun, ending: Ending, printed: Mapping[str, str] = {}) -> Iterator[ToolFinished]:
+def closing_results(state: LogState, ending: Ending, printed: Mapping[str, str] = {}) -> Iterator[ToolFinished]:
     """Yield a failure for each unanswered call, so that a resume does not run it. `printed` has each output's tail."""
-    for call in saved.conversation.unanswered:
+    for call in state.conversation.unanswered:
         id = call_id(call)
         who = "a time limit" if ending.status == "stopped" else "the user"
         output = f"Error: this call was not run, because {who} {ending.status} the run."
-        if id in saved.started or id in saved.subagents:
+        if id in state.started or id in state.subagents:
             output = f"Error: {who} {ending.status} this call. It may have done part of its work."
-            output += f" The user can find its work in the run {saved.subagents[id]}." if id in saved.subagents else ""
+            output += f" The user can find its work in the run {state.subagents[id]}." if id in state.subagents else ""
             output += f" The end of its output:\n{printed[id]}" if id in printed else ""
         yield failed_result(call, output, interrupted=True)
 
@@ -78,10 +78,10 @@ async def cancel(stored: RunLog) -> None:
 def _end_stored(stored: RunLog) -> None:
     """End a run that is paused, or whose process has died."""
     with stored.lock():
-        saved = SavedRun.of(stored.events())
-        if saved.ending and saved.ending.status != "paused":
-            raise RunFinishedError(f"the run {stored.run_id} has ended already, as {saved.ending.status}")
+        state = LogState.of(stored.events())
+        if state.ending and state.ending.status != "paused":
+            raise RunFinishedError(f"the run {stored.run_id} has ended already, as {state.ending.status}")
         stored.repair()
-        ending = RunFinished(status="cancelled", reason=CANCELLED.reason, usage=saved.usage)
-        stored.append(*closing_results(saved, CANCELLED), ending)
+        ending = RunFinished(status="cancelled", reason=CANCELLED.reason, usage=state.usage)
+        stored.append(*closing_results(state, CANCELLED), ending)
         stored.sync()

@@ -18,14 +18,14 @@ from augments.runner.gate.approvals import Approvals
 from augments.runner.gate.gate import Gate
 from augments.runner.gate.hosts import HostApprovals
 from augments.runner.gate.permissions import Permissions
-from augments.runner.leftovers import Leftovers
 from augments.runner.prompt.system import Prompt
+from augments.runner.prompt.unsaved_files import UnsavedFiles
 from augments.runner.storage.checkpointer import Checkpointer
 from augments.sandbox.session.sandbox import to_stderr
 from augments.sandbox.session.session import SandboxSession
 from augments.sandbox.workspace.manifest import Manifest, Mount
 
-_LEASES, _PROMPT, _LEFTOVERS, _NOTICES = "", "(prompt)", "(leftovers)", "(notices)"
+_LEASES, _PROMPT, _UNSAVED_FILES, _NOTICES = "", "(prompt)", "(leftovers)", "(notices)"
 """Checkpoint keys for the runner's own state. They cannot clash with capability ids: no id is empty or has brackets."""
 
 
@@ -38,13 +38,13 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
     manifest = capabilities.extend(options.session.manifest if options.session else agent.workspace)
     permissions = Permissions(agent, log, parent.brokers if parent else [])
     approvals = Approvals(agents, log, options.approve)
-    hosts = parent.run.hosts if parent else HostApprovals(agent, approvals, run.saved)
+    hosts = parent.run.hosts if parent else HostApprovals(agent, approvals, run.state)
 
     async def save_state() -> dict[str, Any] | None:
         if not capabilities.initialized:
             return None
         states = {_LEASES: permissions.broker.save(), **await capabilities.save_states()}
-        own = {_LEFTOVERS: leftovers.paths, _NOTICES: run.services.save_notices(), _PROMPT: dict(prompt.fixed)}
+        own = {_UNSAVED_FILES: unsaved_files.paths, _NOTICES: run.services.save_notices(), _PROMPT: dict(prompt.fixed)}
         return states | {key: value for key, value in own.items() if value}
 
     async def after_call(call: ToolCall) -> None:
@@ -60,7 +60,7 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
             await _adopt_session(run, manifest, session)
         else:
             session = await stack.enter_async_context(_open_session(run, manifest, hosts))
-        leftovers = Leftovers(session)
+        unsaved_files = UnsavedFiles(session)
         prompt = Prompt(agents, session, run.services, capabilities, manifest)
         checkpointer = Checkpointer(
             log,
@@ -88,13 +88,13 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
         await stack.enter_async_context(checkpointer)
         await capabilities.initialize(session, run.services, stack)
         states = run.checkpoints.state
-        permissions.broker.restore(states.get(_LEASES, {}), run.saved.lease_uses)
+        permissions.broker.restore(states.get(_LEASES, {}), run.state.lease_uses)
         prompt.fixed.update(states.get(_PROMPT, {}))
         run.services.restore_notices(states.get(_NOTICES, ()))
         await capabilities.restore_states(states)
         if resumable:  # without a model, the prompt may never be needed
             await prompt.read_fixed_parts()
-        if resumable and not options.session and (lost := await leftovers.start(states.get(_LEFTOVERS, ()))):
+        if resumable and not options.session and (lost := await unsaved_files.start(states.get(_UNSAVED_FILES, ()))):
             run.services.tell(lost)
         yield RunContext(
             **vars(run),
@@ -106,7 +106,7 @@ async def bind(run: Run, subagent_tool: Callable[..., Tool[Any]], *, resumable: 
             hosts=hosts,
             checkpointer=checkpointer,
             gate=gate,
-            leftovers=leftovers,
+            unsaved_files=unsaved_files,
             subagent_tool=subagent_tool,
         )
 

@@ -15,8 +15,8 @@ from augments.runner.checks.files import require_hidden
 from augments.runner.checks.judging import judge
 from augments.runner.checks.spec import Check, CheckContext
 from augments.runner.context import RunContext
+from augments.runner.lifecycle.stopping import closing_results
 from augments.runner.result import Ending, RunResult
-from augments.runner.stopping import closing_results
 from augments.runner.storage.log import RunLog
 
 Work = Callable[[RunContext], Awaitable[Ending]]
@@ -52,7 +52,7 @@ class _LimitedWork:
         try:
             return await self._within_time()
         except ContextError as error:
-            if not (self._run.options.check and self._run.saved.turns):  # the task alone may be too long
+            if not (self._run.options.check and self._run.state.turns):  # the task alone may be too long
                 raise
             return Ending("stopped", f"the context is full: {error}")
 
@@ -72,7 +72,7 @@ class _LimitedWork:
         answers = [event for event in run.log.stored.events() if isinstance(event, ModelReplied | ModelRetried)]
         if answers and isinstance(last := answers[-1], ModelRetried):
             raise ModelError(f"{ending.reason} while the model's server is failing: {last.error}")
-        for result in closing_results(run.saved, ending):
+        for result in closing_results(run.state, ending):
             run.log.emit(result)
         return ending
 

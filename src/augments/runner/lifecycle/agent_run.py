@@ -16,21 +16,21 @@ from augments.core.tasks import Stopper, on_thread
 from augments.core.text import encodable
 from augments.core.tools import ApprovalRequest
 from augments.policy.redaction import Redactor
-from augments.runner import resume as resuming
-from augments.runner.binding import bind
-from augments.runner.checking import stored_check, to_store, work_and_check
 from augments.runner.context import Options, Run, RunContext
 from augments.runner.gate.toolset import check_gateable
+from augments.runner.lifecycle import resume as resuming
+from augments.runner.lifecycle.binding import bind
+from augments.runner.lifecycle.checking import stored_check, to_store, work_and_check
+from augments.runner.lifecycle.command_run import unlock
+from augments.runner.lifecycle.stopping import CANCELLED, closing_results, on_cancel
 from augments.runner.models import BudgetTracker, Models
-from augments.runner.one_command import unlock
 from augments.runner.result import Ending, RunResult
 from augments.runner.services import Services
-from augments.runner.stopping import CANCELLED, closing_results, on_cancel
 from augments.runner.storage import agent_record
 from augments.runner.storage.checkpoints import Checkpoints
 from augments.runner.storage.event_log import EventLog, mask_key
 from augments.runner.storage.log import RunLog, current_folder, jsonable
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 from augments.runner.subagents import SubagentTool
 from augments.runner.telemetry.spans import Spans
 from augments.sandbox.capabilities.authoring.parts import Subagent
@@ -40,7 +40,7 @@ Task = str | Sequence[Item]
 
 async def start(agent: SandboxAgent, task: Task, options: Options) -> RunResult:
     items = as_items(task)
-    async with open_run(agent, options, SavedRun(), needs_model=not options.solver) as run:
+    async with open_run(agent, options, LogState(), needs_model=not options.solver) as run:
         await log_start(run, items)
         return await _run_to_end(run)
 
@@ -59,11 +59,11 @@ async def resume(
     answers: resuming.Answers | None = None,
 ) -> RunResult:
     with stored.lock():
-        saved = SavedRun.of(stored.events())
-        resuming.check_arguments(stored, saved, message, answers)
-        approve = resuming.approver(saved, answers, options.approve)
-        options = replace(options, approve=approve, check=options.check or stored_check(saved.start))
-        async with open_run(agent, options, saved, stored) as run:
+        state = LogState.of(stored.events())
+        resuming.check_arguments(stored, state, message, answers)
+        approve = resuming.approver(state, answers, options.approve)
+        options = replace(options, approve=approve, check=options.check or stored_check(state.start))
+        async with open_run(agent, options, state, stored) as run:
             if message:
                 await resuming.check_message(run, message)
             resuming.repair(run)
@@ -76,7 +76,7 @@ async def resume(
 async def without_model(agent: SandboxAgent, options: Options) -> AsyncIterator[RunContext]:
     """Open a run that has no model. The caller makes the tool calls."""
     async with (
-        open_run(agent, options, SavedRun(), needs_model=False) as run,
+        open_run(agent, options, LogState(), needs_model=False) as run,
         run.log.without_task(agent.name, lambda: run.budget.usage),
         bind(run, _subagent_tool, resumable=False) as context,
     ):
@@ -100,16 +100,16 @@ def as_items(task: Task) -> list[Item]:
 
 @asynccontextmanager
 async def open_run(
-    agent: SandboxAgent, options: Options, saved: SavedRun, stored: RunLog | None = None, *, needs_model: bool = True
+    agent: SandboxAgent, options: Options, state: LogState, stored: RunLog | None = None, *, needs_model: bool = True
 ) -> AsyncIterator[Run]:
     """Validate the agent, then open the `stored` run. If `stored` is None, create a new run."""
     _check_agent(agent)
     parent = options.parent
     redactor = parent.run.log.redactor if parent else Redactor(key=mask_key, guess=agent.policy.redact)
     credentials = [await unlock(handle, redactor, agent.mode) for handle in agent.credentials]
-    budget = BudgetTracker(agent.budget, saved, parent.run.budget if parent else None)
-    spans = Spans(agent.name, redactor, saved, lambda: budget.usage)
-    models = Models(agent, budget, redactor, [*saved.replies], spans)
+    budget = BudgetTracker(agent.budget, state, parent.run.budget if parent else None)
+    spans = Spans(agent.name, redactor, state, lambda: budget.usage)
+    models = Models(agent, budget, redactor, [*state.replies], spans)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(models.aclose)
         if needs_model:
@@ -120,19 +120,19 @@ async def open_run(
         if stored is None:
             stack.enter_context((stored := RunLog.create()).lock())
         to_parent = [partial(parent.on_event, stored.run_id)] if parent else []
-        log = EventLog(stored, redactor, [saved.apply, spans.follow, *to_parent], options.listener)
+        log = EventLog(stored, redactor, [state.apply, spans.follow, *to_parent], options.listener)
         stack.push_async_callback(log.aclose)
         yield Run(
             agent=agent,
             options=options,
             credentials=credentials,
-            saved=saved,
+            state=state,
             log=log,
-            checkpoints=Checkpoints(stored.folder, saved.checkpoint),
-            conversation=saved.conversation,
+            checkpoints=Checkpoints(stored.folder, state.checkpoint),
+            conversation=state.conversation,
             budget=budget,
             models=models,
-            services=Services(agent, options.info, credentials, log, saved.conversation, models),
+            services=Services(agent, options.info, credentials, log, state.conversation, models),
             spans=spans,
         )
 
@@ -171,7 +171,7 @@ async def _run_to_end(run: Run) -> RunResult:
             ending = await work_and_check(context, run.options.solver or _run_loop)
             pending = context.approvals.pending
         if ending is CANCELLED:
-            for result in closing_results(run.saved, ending):
+            for result in closing_results(run.state, ending):
                 run.log.emit(result)
         end(ending)
     return finish(run, ending, pending)
@@ -189,5 +189,5 @@ def finish(run: Run, ending: Ending, pending: Iterable[ApprovalRequest]) -> RunR
         reason=reason,
         pending=tuple(pending),
         history=run.conversation.history,
-        check=run.saved.checked,
+        check=run.state.checked,
     )

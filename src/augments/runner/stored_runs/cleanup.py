@@ -12,11 +12,11 @@ from typing import Any
 from augments.core.errors import StateError
 from augments.core.locks import LIVE, abandoned, is_locked
 from augments.core.state_dir import state_folder
-from augments.runner.storage.branches import has_commits
-from augments.runner.storage.contents import Contents, named_in
-from augments.runner.storage.fork import keeping_runs
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
+from augments.runner.stored_runs.branches import has_commits
+from augments.runner.stored_runs.contents import Contents, named_in
+from augments.runner.stored_runs.fork import keeping_runs
 from augments.sandbox.backends.local import bases
 from augments.sandbox.workspace.applying import journal
 from augments.sandbox.workspace.batch import shrink
@@ -61,10 +61,10 @@ def describe(log: RunLog, shared: Set[str] | None = None, contents: Contents | N
 def summary(log: RunLog) -> dict[str, Any]:
     row = {"run_id": log.run_id}
     try:
-        saved = SavedRun.of(log.events())
+        state = LogState.of(log.events())
     except StateError as error:
         return row | {"status": "unreadable", "reason": str(error)}
-    start, ending = saved.start, saved.ending
+    start, ending = state.start, state.ending
     unfinished = "running" if log.is_live() else "interrupted"
     try:
         how = applied(log)
@@ -78,8 +78,8 @@ def summary(log: RunLog) -> dict[str, Any]:
         "parent": start and start.parent,
         "task": log.task,
         "applied": how,
-        "turns": saved.turns,
-        "usage": saved.usage.model_dump(),
+        "turns": state.turns,
+        "usage": state.usage.model_dump(),
     }
 
 

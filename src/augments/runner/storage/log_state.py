@@ -15,7 +15,7 @@ WITHDRAWN = "the user interrupted the run before answering"
 
 
 @dataclass
-class SavedRun:
+class LogState:
     """With no arguments, it is the state of a new run."""
 
     conversation: Conversation = field(default_factory=Conversation)
@@ -43,11 +43,11 @@ class SavedRun:
     _turn: int = 0
 
     @classmethod
-    def of(cls, logged: Iterable[Event]) -> "SavedRun":
-        saved = cls()
+    def of(cls, logged: Iterable[Event]) -> "LogState":
+        state = cls()
         for event in logged:
-            saved.apply(event)
-        return saved
+            state.apply(event)
+        return state
 
     def apply(self, event: Event) -> None:
         self.conversation.apply(event)

@@ -12,7 +12,7 @@ from augments.core.events import CheckResult, Event, RunFinished, RunResumed, St
 from augments.core.tasks import to_thread
 from augments.core.tools import ApprovalRequest, Effect
 from augments.runner.storage.log import RunLog
-from augments.runner.storage.saved_run import SavedRun
+from augments.runner.storage.log_state import LogState
 from augments.sandbox.workspace.changes import Changes
 
 CRASHED, CLOSED = "its process ended", "it was closed while a call waited for approval"
@@ -72,16 +72,16 @@ class StoredRun:
 
 def load(log: RunLog) -> StoredRun:
     was_live, events = log.is_live(), list(log.events())
-    saved = SavedRun.of(events)
-    ending, is_live = saved.ending, was_live or log.is_live()
-    waiting = saved.asked.values() if not ending or ending.status == "paused" else ()
+    state = LogState.of(events)
+    ending, is_live = state.ending, was_live or log.is_live()
+    waiting = state.asked.values() if not ending or ending.status == "paused" else ()
     return StoredRun(
         run_id=log.run_id,
-        agent=saved.start.agent if saved.start else "",
+        agent=state.start.agent if state.start else "",
         status=ending.status if ending else "running" if is_live else "interrupted",
         reason=ending.reason if ending else None if is_live else CRASHED,
         final_output=ending and ending.final_output,
-        usage=saved.usage,
+        usage=state.usage,
         changes=log.changes(),
         pending=tuple(
             ApprovalRequest(
@@ -92,7 +92,7 @@ def load(log: RunLog) -> StoredRun:
             )
             for asked in waiting
         ),
-        check=saved.checked,
+        check=state.checked,
         position=len(events),
         _log=log,
     )
