@@ -1,5 +1,6 @@
 """`augments shell` at a real terminal."""
 
+import asyncio
 import json
 import os
 import random
@@ -116,6 +117,19 @@ async def test_a_process_starts_at_a_size_and_is_resized():
         process.resize(30, 40)
         await process.write("\n")
         assert (first.data[:5], (await process.wait()).stdout.split()) == (b"10 20", ["10", "20", "30", "40"])
+
+
+async def test_input_never_overtakes_an_earlier_resize():
+    async def size_after_input(session):
+        async with session.start("stty -echo; echo ready; read; stty size", tty=True) as process:
+            await anext(aiter(process))
+            process.resize(30, 40)
+            await process.write("\n")
+            return (await process.wait()).stdout.removeprefix("ready").strip()
+
+    async with LocalSandbox(runner=RUNNER).open() as session:
+        for _ in range(30):
+            assert await asyncio.gather(*(size_after_input(session) for _ in range(6))) == ["30 40"] * 6
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,12 @@ class Commands:
                     return _start_failure(call, argv[0], cwd, error)
                 streams.close(keep={*streams.sources, streams.sink})
                 input_filter = streams.input_filter(tree)
-                pump = Pump(call, wakeup_fd, streams.sources, streams.sink, streams.end_input, input_filter)
+
+                def before_input(data: bytes) -> bytes:
+                    streams.resize(call.size)  # a resize that was sent before this input must take effect first
+                    return input_filter(data)
+
+                pump = Pump(call, wakeup_fd, streams.sources, streams.sink, streams.end_input, before_input)
                 ending = _supervise(call, pump, streams, self.reaper, tree, status, timeout)
                 with suppress(Cancelled):
                     pump.flush()
