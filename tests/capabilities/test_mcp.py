@@ -116,6 +116,7 @@ async def test_two_servers_with_the_same_and_with_odd_tools_are_all_usable():
 
 
 @pytest.mark.parametrize("host", [False, True])
+@pytest.mark.slow
 async def test_a_server_that_floods_hangs_or_dies_gives_a_deadline_and_its_stderr(host):
     server = {"command": [sys.executable, str(ODD), "0"], "host": True} if host else odd()
     async with Runner.bind(using({"a": server, "b": server})) as bound:

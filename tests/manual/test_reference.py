@@ -7,6 +7,8 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PUBLIC = ["augments", "augments.sandbox.capabilities", "augments.sandbox.backends"]
 PUBLIC += ["augments.policy", "augments.memory", "augments.testing"]
@@ -33,6 +35,7 @@ def test_every_capability_name_is_also_at_the_top():
     assert all(getattr(top, name) is getattr(capabilities, name) for name in capabilities.__all__)
 
 
+@pytest.mark.slow
 def test_the_graph_of_seams_is_up_to_date():
     drawn = runpy.run_path(str(ROOT / "scripts/seams.py"))["picture"]()
     assert (ROOT / "docs/seams.svg").read_text() == drawn, "run scripts/seams.py"

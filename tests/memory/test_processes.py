@@ -65,6 +65,7 @@ async def test_eight_processes_make_one_store_and_lose_nothing(store):
         assert [len(await memory.search(name, limit=800)) for name in names] == [100] * 8
 
 
+@pytest.mark.slow
 async def test_kill_9_leaves_a_store_with_whole_writes_and_all_that_were_confirmed(store):
     chance = random.Random(6)
     names = [f"victim{n}" for n in range(4)]

@@ -64,6 +64,7 @@ async def test_tools_parallel_calls_images_and_reasoning_across_a_resume(vendor,
     assert KEY not in RunLog.find(first.run_id).file.read_text()
 
 
+@pytest.mark.slow
 async def test_a_long_run_is_read_from_the_cache_and_counted_as_the_server_bills_it(vendor):
     vendor.replies = [fetching(*range(12 if page == 5 else 1), words=300 + page) for page in range(24)] + [Say("done")]
     usage = (
@@ -91,6 +92,7 @@ def summarising(vendor, turns, summary=lambda: Say("Finished: some pages.")):
     return summaries
 
 
+@pytest.mark.slow
 async def test_a_compaction_is_one_request_that_is_read_from_the_cache(vendor):
     summaries = summarising(vendor, 20)
     result = await Runner.run(reader(vendor, {"context_window": 12_000}, capabilities=["compaction"]), "go")
@@ -102,6 +104,7 @@ async def test_a_compaction_is_one_request_that_is_read_from_the_cache(vendor):
     assert vendor.requests[-1].thoughts
 
 
+@pytest.mark.slow
 async def test_an_overflow_compacts(vendor):
     summarising(vendor, 10)
     model = {"context_window": 100_000}
@@ -130,6 +133,7 @@ async def test_an_empty_reply_and_a_call_as_text_are_asked_again(vendor):
     assert (result.final_output, vendor.refusals) == ("real", [])
 
 
+@pytest.mark.slow
 async def test_a_dropped_a_stalled_and_a_refused_request_are_retried_and_shown(vendor, no_waiting):
     broken = [Say("half a reply", stream=kind) for kind in ("dropped", "stalled")]
     vendor.replies = [*broken, Say(error=(429, "slow down")), Say(error=(503, "busy")), Say("done")]
