@@ -8,7 +8,7 @@ from support.folders import fill, repository
 
 from augments import SandboxAgent, SandboxCapability, TrustError, register_capability
 from augments.agent.files import AgentFile
-from augments.agent.trust import marker
+from augments.agent.trust import asks, fingerprint, marker
 from augments.core.spec import Spec
 
 # A field joins this list only if it reaches nothing but the sandbox and the agent file's own folder.
@@ -165,5 +165,37 @@ def test_a_yes_lasts_until_the_file_or_one_that_it_names_changes(tmp_path, edite
 @pytest.mark.parametrize("path", [".", ".ssh"])
 def test_a_file_in_the_home_does_not_own_its_settings(path):
     files = {".ssh/key": "", "agent.yaml": "name: a\n" + entry(f"{{type: mount, path: {path}}}")}
-    with pytest.raises(TrustError, match="settings from your home"):
+    with pytest.raises(TrustError, match="settings of your home"):
         SandboxAgent.from_file(fill(Path.home(), files) / "agent.yaml")
+
+
+def test_trust_that_the_first_release_stored_still_holds(monkeypatch):
+    """Trust records and stored runs hold hashes of these texts. Each model that is shown whole is here."""
+    monkeypatch.setenv("HOME", "/absent/home")
+    entries = {"a": {"type": "mount", "path": "/absent/home/.tool"}, "b": {"type": "local_dir", "path": "/absent/b"}}
+    agent = SandboxAgent(
+        name="a",
+        workspace={"entries": entries},
+        sandbox={"network": {"allow": ["a.test"]}},
+        capabilities=[{"type": "plugin", "id": "p", "git": {"url": "https://a.test/p"}}],
+        credentials=[{"name": "A", "hosts": ["a.test"], "store": store} for store in ("env", "file")],
+    )
+    found = list(asks(agent, Path("/absent/home")))
+    assert [str(ask) for ask in found] == [
+        'sandbox.network: {"allow": ["a.test"], "deny": [], "setup": []}',
+        "workspace.entries.a.path: /absent/home/.tool, which holds settings of your home",
+        "workspace.entries.b.path: /absent/b, outside the file's folder",
+        'capabilities[0].git: {"url": "https://a.test/p", "ref": null, "subdir": "."}',
+        'credentials: [{"name": "A", "hosts": ["a.test"], "subject": "sandbox", "intent": "any", '
+        '"store": {"type": "env"}, "variable": null, "header": null}, {"name": "A", "hosts": ["a.test"], '
+        '"subject": "sandbox", "intent": "any", "store": {"type": "file", "path": null, '
+        '"passphrase_env": "AUGMENTS_PASSPHRASE"}, "variable": null, "header": null}]',
+    ]
+    digest = fingerprint(Path("/absent/home/agent.yaml"), "name: a", found, [Path("/absent/b")])
+    assert digest == "7905a40fca76d32a4a89676e9eaffb2f5b6fbb9b832e9f6be98dd22f439ba6a4"
+
+
+@pytest.mark.parametrize(("key", "value"), [("private", ["a.test"]), ("ask", True)])
+def test_a_network_setting_that_came_later_is_listed_when_it_is_used(key, value):
+    [ask] = asks(SandboxAgent(name="a", sandbox={"network": {key: value}}), Path.cwd())
+    assert json.loads(ask.value) == {"allow": [], "deny": [], "setup": [], key: value}

@@ -15,14 +15,19 @@ from augments.core.documents import dotted
 from augments.core.spec import Loc, Safe
 from augments.core.state_dir import state_folder, write_whole
 from augments.core.text import clip
+from augments.sandbox.network.rules import Network
 from augments.sandbox.workspace.hostgit import without_credentials
 from augments.sandbox.workspace.store import blocks
 
 _SECRET = ("extra_headers", "extra_query")
+_ADDED_LATER = {Network: {"private", "ask"}}
+"""Fields that the first release lacked. They are shown only when set, so that the hashes of an `Ask` stay valid."""
 
 
 @dataclass(frozen=True)
 class Ask:
+    """A setting that needs trust. Stored trust records and runs hold hashes of its text, so never reword that."""
+
     loc: Loc
     value: str
 
@@ -50,7 +55,7 @@ def asks(value: Any, folder: Path, loc: Loc = ()) -> Iterator[Ask]:
             yield Ask(loc, f"{real}, outside the file's folder")
         elif home.is_relative_to(folder) and (home.is_relative_to(real) or str(real).startswith(f"{home}/.")):
             # An agent file in or above the home folder must not get the user's dotfiles without trust.
-            yield Ask(loc, f"{real}, which holds settings from your home folder")
+            yield Ask(loc, f"{real}, which holds settings of your home")
     elif isinstance(value, BaseModel):
         if "type" in type(value).model_fields and marker(type(value), "type") is None:
             yield Ask(loc, _shown(value, "type"))
@@ -67,7 +72,10 @@ def asks(value: Any, folder: Path, loc: Loc = ()) -> Iterator[Ask]:
 
 
 def _shown(model: BaseModel, name: str) -> str:
-    value = model.model_dump(mode="json", include={name}, fallback=repr).get(name, getattr(model, name))
+    held = getattr(model, name)
+    later = _ADDED_LATER.get(type(held))
+    unset = {name: later - dict(settings(held)).keys()} if later else None
+    value = model.model_dump(mode="json", include={name}, exclude=unset, fallback=repr).get(name, held)
     text = json.dumps(list(value) if name in _SECRET else value, ensure_ascii=False, default=repr)
     return " ".join(clip(without_credentials(text), 1000).split("\n"))
 
