@@ -76,7 +76,8 @@ def test_the_fix_is_shown_made_after_a_yes_and_gives_no_way_around_the_restricti
 def test_bubblewrap_passes_the_conformance_suite_under_the_profile(restricted):
     assert as_on_ubuntu("augments", "doctor", "--runner", "auto", "--fix", "--yes").returncode == 0
     suite = ["tests/sandbox/test_commands.py::TestLocal", "-k", "bubblewrap", "-o", "faulthandler_timeout=0"]
-    done = as_on_ubuntu("env", "AUGMENTS_NO_SKIP=1", sys.executable, "-m", "pytest", "-q", "--tb=short", *suite)
+    every_test = ["env", "AUGMENTS_NO_SKIP=1", "AUGMENTS_SLOW=1"]
+    done = as_on_ubuntu(*every_test, sys.executable, "-m", "pytest", "-q", "--tb=short", *suite)
     assert done.returncode == 0, done.stdout
 
 
