@@ -135,3 +135,22 @@ for _ in range(2):
             heard.append(await reader.read())
             writer.close()
     assert heard == [b"alone", b"alone"]
+
+
+async def test_closing_a_listener_ends_a_connection_whose_own_timeout_has_just_expired():
+    """The proxy goes on after a lookup times out, so that timeout's cancellation does not end its task."""
+    timeouts, went_on = asyncio.Queue(), []
+
+    async def serve(reader, writer):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                timeouts.put_nowait(timeout)
+                await asyncio.Event().wait()
+        went_on.append(True)
+
+    async with ports._listening(serve, host="127.0.0.1", port=0) as endpoint:
+        _, writer = await asyncio.open_connection(endpoint.host, endpoint.port)
+        (timeout := await timeouts.get()).reschedule(0)
+        await asyncio.sleep(0)  # it expires, but its task has not run yet
+    writer.close()
+    assert (timeout.expired(), went_on) == (True, [])

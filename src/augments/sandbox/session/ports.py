@@ -2,14 +2,13 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from augments.core.errors import SandboxLostError
-from augments.core.tasks import cancel_and_wait
 from augments.sandbox.session.channel import Call, Channel
 from augments.sandbox.worker.frames import CHUNK
 
@@ -26,6 +25,13 @@ class Endpoint:
     @property
     def url(self) -> str:
         return f"http://{self.host}:{self.port}"
+
+
+async def _end_all(tasks: Collection[asyncio.Task[None]]) -> None:
+    """`cancel_and_wait` would skip a task whose own timeout has just expired, and the proxy goes on after some."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @asynccontextmanager
@@ -49,7 +55,7 @@ async def _listening(serve: Server, **where: Any) -> AsyncIterator[Endpoint]:
         yield Endpoint(*server.sockets[0].getsockname())
     finally:
         server.close()
-        await cancel_and_wait(tasks)
+        await _end_all(tasks)
 
 
 def forward(channel: Channel, port: int, host_port: int) -> AbstractAsyncContextManager[Endpoint]:
@@ -96,7 +102,7 @@ class Tunnel:
 
     async def __aexit__(self, *_: object) -> None:
         self._open = False
-        await cancel_and_wait(self._relays)
+        await _end_all(self._relays)
 
     def _await_next(self) -> None:
         if self._open:
@@ -128,7 +134,7 @@ class Tunnel:
             await _join(call, reader, writer)
         finally:
             writer.transport.abort()
-            await cancel_and_wait(served)
+            await _end_all(served)
 
 
 @asynccontextmanager
