@@ -7,8 +7,9 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from augments.core.events import Item, ToolFinished, calls_in, text_of
+from augments.core.events import Item, ToolFinished, calls_in
 from augments.core.text import encodable, encodable_json
+from augments.models.history import reply_text
 from augments.runner.conversation import Conversation, calls_to_answer, uses_tools
 
 WARN_AFTER = 3
@@ -118,7 +119,7 @@ def find_problem(items: list[Item], ending: str, tools: Container[str], *, struc
         return ending
     if calls_to_answer(items):
         return None
-    text = _THOUGHT.sub("", "".join(text_of(item) for item in items if item["type"] == "message"))
+    text = _THOUGHT.sub("", reply_text(items))
     if not text.strip():
         return None if uses_tools(items) and all(item["type"] != "message" for item in items) else "empty"
     if structured or not tools:

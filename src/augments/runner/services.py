@@ -15,6 +15,7 @@ from augments.core.services import NOTICE, RunServices
 from augments.core.tasks import on_thread
 from augments.core.text import encodable
 from augments.core.tokens import count
+from augments.models.history import reply_text
 from augments.models.spec import ModelSettings
 from augments.policy.credentials import CredentialHandle
 from augments.policy.redaction import StreamRedactor
@@ -165,4 +166,4 @@ class Services(RunServices):
         tools = [tool.name for tool in request.tools]
         if tools and (events.calls_in(reply.items) or find_problem(reply.items, "stop", tools, structured=False)):
             raise ModelError("the model did not answer in text")
-        return "".join(events.text_of(item) for item in reply.items if item["type"] == "message")
+        return reply_text(reply.items)

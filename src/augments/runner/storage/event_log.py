@@ -44,8 +44,8 @@ class EventLog:
         self, agent: str, usage: Callable[[], Usage], command: Sequence[str] = ()
     ) -> AsyncIterator[None]:
         """Log the start and the end of a run in which no model works."""
-        about = {"run_id": self.run_id, "agent": agent, "folder": current_folder(), "command": list(command)}
-        await self.start(RunStarted.model_validate({"input": [], **about}))
+        started = RunStarted(run_id=self.run_id, agent=agent, input=[], folder=current_folder(), command=list(command))
+        await self.start(started)
         with self.on_failure(usage):
             yield
         self.emit(RunFinished(status="completed", usage=usage()))

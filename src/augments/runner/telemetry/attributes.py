@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from augments.core.events import Item, Usage, calls_in, text_of
+from augments.runner.conversation import call_name
 
 if TYPE_CHECKING:
     from augments.models.client import Client
@@ -67,7 +68,7 @@ def parts(item: Item) -> list[Item]:
     """Images, files and encrypted reasoning are left out."""
     kind, id = item.get("type", "message"), item.get("call_id") or item.get("id")
     if kind.endswith("_call"):
-        return [{"type": "tool_call", "id": id, "name": item.get("name") or kind, "arguments": arguments(item)}]
+        return [{"type": "tool_call", "id": id, "name": call_name(item), "arguments": arguments(item)}]
     if kind.endswith("_output"):
         return [{"type": "tool_call_response", "id": id, "response": text_of(item)}]
     text = text_of(item) or text_of({"content": item.get("summary")})
