@@ -123,8 +123,8 @@ class Workspaces(Backend):
 
     async def test_the_limit_on_disk_holds_for_one_file_and_for_many(self, sandbox: Sandbox) -> None:
         async with sandbox.replace(limits={"disk": "20m"}).open() as session:
-            assert (await session.exec("head -c 30M /dev/zero > a")).out_of_disk
-            await output(session, "rm a")
+            assert (await session.exec("echo 1 > b; head -c 30M /dev/zero > a")).out_of_disk
+            await output(session, "sleep 0.1; rm a")  # this command is not killed for what the last one wrote
             slowly = "for n in $(seq 100); do head -c 1M /dev/urandom > ~/$n; sleep 0.02; done"
             assert (await session.exec(slowly)).out_of_disk
             await output(session, "rm ~/*; head -c 5M /dev/zero > a; sleep 0.1")

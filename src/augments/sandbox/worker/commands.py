@@ -173,6 +173,8 @@ class Commands:
         else:
             reply["exit_code"] = os.WEXITSTATUS(status[0])
         killer = reply.get("signal") or reply["exit_code"] - 128  # a shell exits with 128 + its child's signal
+        if killer == signal.SIGXFSZ:
+            self.disk.enforce()  # or the next poll would kill the next command, for what this one wrote
         if killer == signal.SIGXFSZ or (killer == signal.SIGKILL and self.disk.stops > stops):
             reply["out_of_disk"] = True
         elif killer == signal.SIGKILL:

@@ -33,6 +33,8 @@ class DiskWatch:
         # The default is a third of the free space: a checkpoint may need as much again, and other programs need some.
         self._limit = limit or _free(folders[0]) // 3
         self._since = 0.0
+        self._allowed, self._used = self._limit, 0
+        self._checking = threading.RLock()
         self._starting = threading.Lock()
         self._begun = threading.Event()
         self.stops = 0
@@ -54,14 +56,18 @@ class DiskWatch:
     def _watch(self) -> None:
         """Poll the free space, which is cheap. Measure our own files only when it has fallen far enough."""
         self._begun.wait()
-        allowed, used = self._limit, 0
         while True:
-            time.sleep(min(max((allowed - used) / _FASTEST, 0.02), 0.5))
-            free = self._free()
-            used, self._last_free = used + max(self._last_free - free, 0), free
-            if used <= allowed:
-                continue
-            if (used := self._measure()) > allowed:
+            time.sleep(min(max((self._allowed - self._used) / _FASTEST, 0.02), 0.5))
+            with self._checking:
+                free = self._free()
+                self._used, self._last_free = self._used + max(self._last_free - free, 0), free
+                if self._used > self._allowed:
+                    self.enforce()
+
+    def enforce(self) -> None:
+        """Measure our files now, and kill all commands if the files have grown past what is allowed."""
+        with self._checking:
+            if (used := self._measure()) > self._allowed:
                 with self._starting:
                     self.stops += 1
                     Tree().kill()
@@ -69,7 +75,7 @@ class DiskWatch:
             if used > self._limit + max(self._limit // 2, 128 << 20):
                 os.write(2, b"its files exceeded sandbox.limits.disk")
                 os._exit(1)
-            allowed = max(self._limit, used + (1 << 20))
+            self._allowed, self._used = max(self._limit, used + (1 << 20)), used
 
     def _measure(self) -> int:
         files = chain(map(_usage, self._files()), deleted_files())
